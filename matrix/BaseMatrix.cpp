@@ -2,12 +2,12 @@
 
 #include <ostream>
 
-#include "gradstep/matrix/Builtin.h"
-#include "gradstep/matrix/Copy.h"
-#include "gradstep/matrix/Ops.h"
-#include "gradstep/matrix/Reduce.h"
 #include "gradstep/matrix/cpu/VectorMath.h"
-#include "gradstep/utils/Domain.h"
+#include "gradstep/matrix/detail/Builtin.h"
+#include "gradstep/matrix/detail/Copy.h"
+#include "gradstep/matrix/detail/Ops.h"
+#include "gradstep/matrix/detail/Reduce.h"
+#include "gradstep/utils/detail/Domain.h"
 
 namespace gradstep {
 

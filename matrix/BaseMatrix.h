@@ -2,8 +2,8 @@
 
 #include <iosfwd>
 
-#include "gradstep/matrix/AnyMatrix.h"
-#include "gradstep/matrix/Apply.h"
+#include "gradstep/matrix/detail/AnyMatrix.h"
+#include "gradstep/matrix/detail/Apply.h"
 
 namespace gradstep {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <optional>
 
-#include "gradstep/matrix/Reduce.h"
-#include "gradstep/utils/Domain.h"
+#include "gradstep/matrix/detail/Reduce.h"
+#include "gradstep/utils/detail/Domain.h"
 
 namespace gradstep::detail {
 namespace {

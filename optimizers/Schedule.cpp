@@ -1,7 +1,7 @@
 #include "gradstep/optimizers/Schedule.h"
 
-#include "gradstep/utils/Checksum.h"
-#include "gradstep/utils/Domain.h"
+#include "gradstep/utils/detail/Checksum.h"
+#include "gradstep/utils/detail/Domain.h"
 
 namespace gradstep {
 

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "gradstep/utils/Math.h"
+#include "gradstep/utils/detail/Math.h"
 
 namespace gradstep {
 namespace detail {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "gradstep/optimizers/step/Control.h"
-#include "gradstep/utils/Buffer.h"
+#include "gradstep/utils/detail/Buffer.h"
 
 namespace gradstep {
 

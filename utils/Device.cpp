@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "gradstep/utils/Memory.h"
+#include "gradstep/utils/detail/Memory.h"
 
 namespace gradstep {
 namespace {

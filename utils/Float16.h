@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "gradstep/utils/Math.h"
+#include "gradstep/utils/detail/Math.h"
 
 namespace gradstep {
 namespace detail {

@@ -2,9 +2,9 @@
 
 #include <cstddef>
 
-#include "gradstep/utils/FloatMode.h"
-#include "gradstep/utils/FunctionRef.h"
-#include "gradstep/utils/Math.h"
+#include "gradstep/utils/detail/FloatMode.h"
+#include "gradstep/utils/detail/FunctionRef.h"
+#include "gradstep/utils/detail/Math.h"
 
 namespace gradstep {
 

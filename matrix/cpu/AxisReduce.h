@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gradstep/matrix/Backend.h"
+#include "gradstep/matrix/detail/Backend.h"
 
 namespace gradstep::detail::cpu {
 

@@ -1,4 +1,4 @@
-#include "gradstep/matrix/Backend.h"
+#include "gradstep/matrix/detail/Backend.h"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "gradstep/matrix/Backend.h"
-#include "gradstep/matrix/SumSquares.h"
+#include "gradstep/matrix/detail/Backend.h"
+#include "gradstep/matrix/detail/SumSquares.h"
 
 // The work that goes to OpenBLAS.
 namespace gradstep::detail::cpu {

@@ -3,9 +3,9 @@
 #include <array>
 #include <span>
 
-#include "gradstep/matrix/Operands.h"
-#include "gradstep/utils/Isa.h"
+#include "gradstep/matrix/detail/Operands.h"
 #include "gradstep/utils/Threads.h"
+#include "gradstep/utils/detail/Isa.h"
 
 // The one CPU loop behind every element-wise method, update and user lambda.
 namespace gradstep::detail::cpu {

@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "gradstep/matrix/Reducers.h"
-#include "gradstep/utils/Isa.h"
+#include "gradstep/matrix/detail/Reducers.h"
+#include "gradstep/utils/detail/Isa.h"
 
 // The vector loops of a reducer.
 namespace gradstep::detail::cpu {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gradstep/matrix/View.h"
+#include "gradstep/matrix/detail/View.h"
 
 // Loops want consecutive floats or doubles. Elements that are 16-bit or split over rows pass
 // through a small buffer, which stays in L1, so no loop is compiled once per storage type.

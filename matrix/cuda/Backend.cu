@@ -1,11 +1,11 @@
 #include <numeric>
 #include <vector>
 
-#include "gradstep/matrix/Copy.h"
-#include "gradstep/matrix/Reduce.h"
 #include "gradstep/matrix/cuda/AxisReduce.cuh"
 #include "gradstep/matrix/cuda/Blas.cuh"
 #include "gradstep/matrix/cuda/BlockSum.cuh"
+#include "gradstep/matrix/detail/Copy.h"
+#include "gradstep/matrix/detail/Reduce.h"
 
 namespace gradstep::detail {
 namespace cuda {

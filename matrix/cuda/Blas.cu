@@ -5,7 +5,7 @@
 #include <numeric>
 #include <vector>
 
-#include "gradstep/matrix/SumSquares.h"
+#include "gradstep/matrix/detail/SumSquares.h"
 #include "gradstep/utils/cuda/PerThread.cuh"
 #include "gradstep/utils/cuda/Runtime.cuh"
 

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "gradstep/matrix/Backend.h"
+#include "gradstep/matrix/detail/Backend.h"
 
 // The work that goes to cuBLAS.
 namespace gradstep::detail::cuda {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gradstep/matrix/SumSquares.h"
+#include "gradstep/matrix/detail/SumSquares.h"
 #include "gradstep/utils/cuda/Runtime.cuh"
 
 // Sums over a warp or a block. The order is fixed, so results repeat; atomics would not give that.

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <span>
 
-#include "gradstep/matrix/Operands.h"
 #include "gradstep/matrix/cuda/Pack.cuh"
+#include "gradstep/matrix/detail/Operands.h"
 
 // The one kernel behind every element-wise method, one-pass update and user functor.
 namespace gradstep::detail::cuda {

@@ -2,8 +2,8 @@
 
 #include <unordered_map>
 
-#include "gradstep/matrix/Builtin.h"
 #include "gradstep/matrix/cuda/Elementwise.cuh"
+#include "gradstep/matrix/detail/Builtin.h"
 
 namespace gradstep::detail::cuda {
 

@@ -1,4 +1,4 @@
-#include "gradstep/matrix/Ops.h"
+#include "gradstep/matrix/detail/Ops.h"
 
 #include "gradstep/matrix/cuda/Launchers.cuh"
 

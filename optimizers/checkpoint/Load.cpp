@@ -1,10 +1,10 @@
 #include <algorithm>
 
-#include "gradstep/matrix/Copy.h"
+#include "gradstep/matrix/detail/Copy.h"
 #include "gradstep/optimizers/checkpoint/Checkpoint.h"
 #include "gradstep/optimizers/checkpoint/Manifest.h"
 #include "gradstep/optimizers/checkpoint/Slots.h"
-#include "gradstep/utils/Checksum.h"
+#include "gradstep/utils/detail/Checksum.h"
 
 namespace gradstep::detail {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstdio>
 
 #include "gradstep/optimizers/checkpoint/Json.h"
-#include "gradstep/utils/Checksum.h"
+#include "gradstep/utils/detail/Checksum.h"
 
 namespace gradstep::detail {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "gradstep/matrix/PNorm.h"
-#include "gradstep/utils/File.h"
+#include "gradstep/utils/detail/File.h"
 
 // The safetensors format: the header's length in 8 bytes, a JSON header, then the tensors' bytes.
 namespace gradstep::detail {

@@ -1,7 +1,7 @@
 // Stands in for the CUDA back end in a build without it. No GPU matrix can then be made, so only
 // whyUnusable() is ever reached.
 
-#include "gradstep/matrix/Backend.h"
+#include "gradstep/matrix/detail/Backend.h"
 #include "gradstep/optimizers/step/Backend.h"
 
 namespace gradstep::detail {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "gradstep/optimizers/checkpoint/Safetensors.h"
-#include "gradstep/utils/Checksum.h"
+#include "gradstep/utils/detail/Checksum.h"
 
 namespace gradstep::detail {
 

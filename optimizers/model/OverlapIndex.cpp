@@ -1,6 +1,6 @@
 #include "gradstep/optimizers/model/OverlapIndex.h"
 
-#include "gradstep/matrix/Checks.h"
+#include "gradstep/matrix/detail/Checks.h"
 
 namespace gradstep::detail {
 

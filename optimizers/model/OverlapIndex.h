@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "gradstep/matrix/View.h"
+#include "gradstep/matrix/detail/View.h"
 
 namespace gradstep::detail {
 

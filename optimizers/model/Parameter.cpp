@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "gradstep/matrix/Copy.h"
+#include "gradstep/matrix/detail/Copy.h"
 
 namespace gradstep::detail {
 namespace {

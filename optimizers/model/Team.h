@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "gradstep/optimizers/step/Job.h"
-#include "gradstep/utils/FunctionRef.h"
+#include "gradstep/utils/detail/FunctionRef.h"
 
 namespace gradstep::detail {
 

@@ -1,6 +1,6 @@
 #include "gradstep/optimizers/mpi/Buckets.h"
 
-#include "gradstep/matrix/Copy.h"
+#include "gradstep/matrix/detail/Copy.h"
 
 namespace gradstep::detail::mpi {
 namespace {

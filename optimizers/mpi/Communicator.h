@@ -4,7 +4,7 @@
 
 #include <cstddef>
 
-#include "gradstep/utils/FunctionRef.h"
+#include "gradstep/utils/detail/FunctionRef.h"
 
 namespace gradstep::detail::mpi {
 

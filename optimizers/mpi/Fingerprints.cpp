@@ -1,6 +1,6 @@
 #include "gradstep/optimizers/mpi/Fingerprints.h"
 
-#include "gradstep/utils/Checksum.h"
+#include "gradstep/utils/detail/Checksum.h"
 
 namespace gradstep::detail::mpi {
 namespace {

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "gradstep/matrix/Operands.h"
-#include "gradstep/utils/Domain.h"
+#include "gradstep/matrix/detail/Operands.h"
+#include "gradstep/utils/detail/Domain.h"
 
 // What a rule file gives the library: a settings struct, a rule that updates one element, and an
 // Algorithm that tells Optimizer how to make the rule from the settings.

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "gradstep/matrix/Builtin.h"
+#include "gradstep/matrix/detail/Builtin.h"
 #include "gradstep/optimizers/step/Job.h"
-#include "gradstep/utils/Buffer.h"
+#include "gradstep/utils/detail/Buffer.h"
 
 namespace gradstep::detail {
 

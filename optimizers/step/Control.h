@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gradstep/matrix/SumSquares.h"
+#include "gradstep/matrix/detail/SumSquares.h"
 #include "gradstep/optimizers/Algorithms.h"
 #include "gradstep/optimizers/LossScaler.h"
 #include "gradstep/optimizers/Schedule.h"

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "gradstep/optimizers/step/Control.h"
-#include "gradstep/utils/Random.h"
+#include "gradstep/utils/detail/Random.h"
 
 // A tensor as both devices' steps see it.
 namespace gradstep::detail {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "Contest.h"
-#include "gradstep/utils/Random.h"
+#include "gradstep/utils/detail/Random.h"
 
 namespace gradstep::bench {
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "Emulator.h"
-#include "gradstep/utils/FloatMode.h"
+#include "gradstep/utils/detail/FloatMode.h"
 
 struct CUgraph_st {
   std::vector<emulator::Work> work;

@@ -5,7 +5,7 @@
 #include <random>
 #include <sstream>
 
-#include "gradstep/matrix/Copy.h"
+#include "gradstep/matrix/detail/Copy.h"
 
 namespace {
 std::atomic<size_t> allocations = 0;

@@ -4,8 +4,8 @@
 
 #include <cstddef>
 
-#include "gradstep/utils/Math.h"
-#include "gradstep/utils/Memory.h"
+#include "gradstep/utils/detail/Math.h"
+#include "gradstep/utils/detail/Memory.h"
 
 // Calling CUDA: statuses, devices, streams and launches.
 namespace gradstep::detail::cuda {

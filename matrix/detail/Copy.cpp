@@ -1,8 +1,8 @@
-#include "gradstep/matrix/Copy.h"
+#include "gradstep/matrix/detail/Copy.h"
 
 #include <algorithm>
 
-#include "gradstep/matrix/Backend.h"
+#include "gradstep/matrix/detail/Backend.h"
 
 namespace gradstep::detail {
 namespace {

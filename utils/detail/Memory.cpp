@@ -1,4 +1,4 @@
-#include "gradstep/utils/Memory.h"
+#include "gradstep/utils/detail/Memory.h"
 
 #include <sys/mman.h>
 

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <utility>
 
-#include "gradstep/matrix/View.h"
+#include "gradstep/matrix/detail/View.h"
 
 namespace gradstep::detail {
 

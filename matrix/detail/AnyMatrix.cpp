@@ -1,7 +1,7 @@
-#include "gradstep/matrix/AnyMatrix.h"
+#include "gradstep/matrix/detail/AnyMatrix.h"
 
-#include "gradstep/matrix/Checks.h"
-#include "gradstep/utils/Memory.h"
+#include "gradstep/matrix/detail/Checks.h"
+#include "gradstep/utils/detail/Memory.h"
 
 namespace gradstep::detail {
 namespace {

@@ -1,4 +1,4 @@
-#include "gradstep/matrix/Apply.h"
+#include "gradstep/matrix/detail/Apply.h"
 
 namespace gradstep::detail {
 

@@ -1,4 +1,4 @@
-#include "gradstep/utils/FloatMode.h"
+#include "gradstep/utils/detail/FloatMode.h"
 
 namespace gradstep::detail {
 namespace {

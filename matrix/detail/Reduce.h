@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gradstep/matrix/Backend.h"
+#include "gradstep/matrix/detail/Backend.h"
 
 // The checks behind BaseMatrixT's reductions and product.
 namespace gradstep::detail {

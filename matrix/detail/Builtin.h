@@ -4,8 +4,8 @@
 #include <tuple>
 #include <typeindex>
 
-#include "gradstep/matrix/Checks.h"
 #include "gradstep/matrix/cpu/Elementwise.h"
+#include "gradstep/matrix/detail/Checks.h"
 
 // Running one of the library's own ops. nvcc builds their kernels apart from the CPU loops, and
 // lists them in tables by the op's type.
@@ -40,7 +40,7 @@ void applyBuiltin(std::string_view function, const Op& op, const NamedOperands<O
   cpu::apply(op, Types{}, views, subnormals);
 }
 
-/// The launcher for an op in matrix/Ops.h.
+/// The launcher for an op in matrix/detail/Ops.h.
 GpuLauncher matrixOpLauncher(std::type_index op);
 
 template <class Op>

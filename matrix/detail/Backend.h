@@ -1,7 +1,7 @@
 #pragma once
 
 #include "gradstep/matrix/BaseMatrix.h"
-#include "gradstep/matrix/PNormSlope.h"
+#include "gradstep/matrix/detail/PNormSlope.h"
 
 namespace gradstep::detail {
 

@@ -1,4 +1,4 @@
-#include "gradstep/utils/Isa.h"
+#include "gradstep/utils/detail/Isa.h"
 
 #include <atomic>
 

@@ -3,8 +3,8 @@
 #include <array>
 #include <string>
 
-#include "gradstep/matrix/Checks.h"
 #include "gradstep/matrix/cpu/Elementwise.h"
+#include "gradstep/matrix/detail/Checks.h"
 
 // The emulated GPU of the tests defines GRADSTEP_BUILDS_KERNELS without nvcc.
 #if defined(__CUDACC__) || defined(GRADSTEP_BUILDS_KERNELS)

@@ -1,4 +1,4 @@
-#include "gradstep/matrix/Checks.h"
+#include "gradstep/matrix/detail/Checks.h"
 
 namespace gradstep::detail {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "gradstep/matrix/Operands.h"
-#include "gradstep/utils/Random.h"
+#include "gradstep/matrix/detail/Operands.h"
+#include "gradstep/utils/detail/Random.h"
 
 // The element-wise methods of BaseMatrixT, as ops for both devices.
 namespace gradstep::detail::ops {

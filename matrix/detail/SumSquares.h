@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gradstep/utils/Math.h"
+#include "gradstep/utils/detail/Math.h"
 
 namespace gradstep::detail {
 

@@ -5,7 +5,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "gradstep/matrix/View.h"
+#include "gradstep/matrix/detail/View.h"
 
 // What an element-wise op reads and writes, worked out from how it can be called.
 namespace gradstep::detail {

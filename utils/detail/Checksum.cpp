@@ -1,4 +1,4 @@
-#include "gradstep/utils/Checksum.h"
+#include "gradstep/utils/detail/Checksum.h"
 
 #include <zlib.h>
 

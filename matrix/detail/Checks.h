@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "gradstep/matrix/AnyMatrix.h"
+#include "gradstep/matrix/detail/AnyMatrix.h"
 #include "gradstep/utils/Error.h"
 
 namespace gradstep::detail {

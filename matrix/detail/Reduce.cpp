@@ -1,4 +1,4 @@
-#include "gradstep/matrix/Reduce.h"
+#include "gradstep/matrix/detail/Reduce.h"
 
 #include <algorithm>
 #include <climits>

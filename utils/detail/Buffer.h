@@ -4,7 +4,7 @@
 #include <span>
 #include <type_traits>
 
-#include "gradstep/utils/Memory.h"
+#include "gradstep/utils/detail/Memory.h"
 
 namespace gradstep::detail {
 

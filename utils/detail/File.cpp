@@ -1,4 +1,4 @@
-#include "gradstep/utils/File.h"
+#include "gradstep/utils/detail/File.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>

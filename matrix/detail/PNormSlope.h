@@ -1,7 +1,7 @@
 #pragma once
 
-#include "gradstep/matrix/Reducers.h"
-#include "gradstep/matrix/View.h"
+#include "gradstep/matrix/detail/Reducers.h"
+#include "gradstep/matrix/detail/View.h"
 
 // The maths of the p-norm's gradient, for both devices.
 namespace gradstep::detail {
