@@ -176,8 +176,14 @@ class BaseMatrixT : public detail::AnyMatrix {
     run<Compiler>("apply", op, others...);
   }
 
-  /// For the library's use: `erased` must hold elements of type T.
-  explicit BaseMatrixT(AnyMatrix erased) : AnyMatrix(std::move(erased)) {}
+  /// A handle never changes the type of its elements. cast<T>() makes a converted copy.
+  template <detail::MatrixOfOtherThan<T> Other>
+  explicit BaseMatrixT(const Other& other) = delete;
+
+  /// For the library's use. Throws unless `erased` holds elements of type T.
+  explicit BaseMatrixT(AnyMatrix erased) : AnyMatrix(std::move(erased)) {
+    checkType(*this, detail::kTypeOf<T>);
+  }
 
  private:
   void copyAny(const AnyMatrix& other);

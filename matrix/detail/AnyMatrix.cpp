@@ -81,6 +81,12 @@ AnyMatrix reshapeMatrix(const AnyMatrix& matrix, size_t height, size_t width) {
   return withView(matrix, view);
 }
 
+void checkType(const AnyMatrix& matrix, ElementType wanted) {
+  if (viewOf(matrix).type == wanted) return;
+  fail(kConstructor, {"the elements are ", nameOf(viewOf(matrix).type), ", not ", nameOf(wanted),
+                      "; convert them with cast()"});
+}
+
 const AnyMatrix& checkKind(const AnyMatrix& matrix, bool wantGpu) {
   if (matrix.useGpu() != wantGpu) {
     fail(wantGpu ? "GpuMatrix" : "CpuMatrix", {"the matrix is on ", matrix.device().name(),

@@ -52,11 +52,16 @@ class AnyMatrix {
   std::shared_ptr<void> storage_;
 };
 
+template <class Matrix, class T>
+concept MatrixOfOtherThan =
+    !std::same_as<typename Matrix::value_type, T> && std::derived_from<Matrix, AnyMatrix>;
+
 AnyMatrix allocateMatrix(std::string_view function, size_t height, size_t width, ElementType type,
                          Device device);
 AnyMatrix borrowMatrix(const View& view);
 AnyMatrix sliceMatrix(std::string_view function, const AnyMatrix& matrix, Range rows, Range cols);
 AnyMatrix reshapeMatrix(const AnyMatrix& matrix, size_t height, size_t width);
+void checkType(const AnyMatrix& matrix, ElementType wanted);
 /// Throws unless `matrix` is on a GPU exactly when `wantGpu`.
 const AnyMatrix& checkKind(const AnyMatrix& matrix, bool wantGpu);
 

@@ -116,5 +116,17 @@ TEST(WithoutACard, AMatrixOnOneSaysWhyItCannotBeMade) {
   EXPECT_TRUE(refuses([&] { CpuMatrix(2, 2).to(missing); }, {"cannot be used"}));
 }
 
+TEST(MatrixKinds, NeverReinterpretTheirElements) {
+  static_assert(!std::is_constructible_v<BaseMatrix, BaseMatrixT<bfloat16>>);
+  static_assert(!std::is_constructible_v<BaseMatrix, const CpuMatrixT<int32_t>&>);
+  static_assert(!std::is_constructible_v<CpuMatrixT<double>, CpuMatrix&>);
+  static_assert(!std::is_constructible_v<GpuMatrixT<float16>, GpuMatrixT<bfloat16>>);
+  static_assert(!std::is_assignable_v<BaseMatrix&, BaseMatrixT<bfloat16>>);
+  const CpuMatrixT<bfloat16> narrow(2, 2);
+  // Argument-dependent lookup finds these two, which drop the type.
+  EXPECT_TRUE(refuses([&] { BaseMatrix{withView(narrow, viewOf(narrow))}; },
+                      {"bfloat16, not float", "cast"}));
+}
+
 }  // namespace
 }  // namespace gradstep::test
