@@ -12,24 +12,27 @@ namespace {
 
 constexpr std::string_view kName = "Schedule";
 
+void checkWarmup(std::string_view function, int64_t steps) {
+  checkScalar(function, "warm-up steps", static_cast<double>(steps), kNonNegative);
+}
+
 }  // namespace
 
 Schedule::Schedule(const Curve& curve, std::vector<double> table, std::string_view function)
-    : curve_(curve),
-      table_(std::move(table)),
-      tableChecksum_(checksum(std::as_bytes(std::span(table_)))) {
-  checkScalar(function, "warm-up steps", static_cast<double>(curve.warmupSteps), kNonNegative);
+    : curve_(curve), tableChecksum_(checksum(std::as_bytes(std::span(table)))) {
+  checkWarmup(function, curve.warmupSteps);
   checkScalar(function, "steps", static_cast<double>(curve.steps), kAtLeastOne);
   checkScalar<float>(function, "finalFactor", curve.finalFactor, kNonNegative);
   checkScalar(function, "power", curve.power, kPositive);
   checkScalar(function, "gamma", curve.gamma, kUnitInterval);
-  if (std::ssize(table_) != (curve.kind == Kind::kTable ? curve.steps : 0)) {
-    fail(function, {"a table of ", table_.size(), " factors does not fit ", curve.steps, " steps"});
+  if (std::ssize(table) != (curve.kind == Kind::kTable ? curve.steps : 0)) {
+    fail(function, {"a table of ", table.size(), " factors does not fit ", curve.steps, " steps"});
   }
-  for (size_t i = 0; i < table_.size(); ++i) {
-    if (kNonNegative.contains(table_[i])) continue;
-    checkScalar(function, concat({"factor(", i, ")"}), table_[i], kNonNegative);
+  for (size_t i = 0; i < table.size(); ++i) {
+    if (kNonNegative.contains(table[i])) continue;
+    checkScalar(function, concat({"factor(", i, ")"}), table[i], kNonNegative);
   }
+  if (!table.empty()) table_ = std::make_shared<const std::vector<double>>(std::move(table));
 }
 
 Schedule Schedule::cosine(int64_t steps, double finalFactor) {
@@ -63,14 +66,15 @@ Schedule Schedule::custom(int64_t steps, const std::function<double(int64_t)>& f
 }
 
 Schedule Schedule::withWarmup(int64_t steps) const {
-  Curve curve = curve_;
-  curve.warmupSteps = steps;
-  return {curve, table_};
+  checkWarmup(kName, steps);
+  Schedule warmed = *this;
+  warmed.curve_.warmupSteps = steps;
+  return warmed;
 }
 
 double Schedule::factor(int64_t stepsTaken) const {
   checkScalar(kName, "stepsTaken", static_cast<double>(stepsTaken), kNonNegative);
-  return curve_.at(stepsTaken, table_.data());
+  return curve_.at(stepsTaken, table().data());
 }
 
 }  // namespace gradstep

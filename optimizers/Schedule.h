@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -48,6 +50,10 @@ class Schedule {
   static constexpr int64_t kMostCustomSteps = int64_t{1} << 24;
 
   Schedule() = default;
+  // Copies share the factors. There are no moves, which would leave a curve without its factors.
+  Schedule(const Schedule&) = default;
+  Schedule& operator=(const Schedule&) = default;
+  ~Schedule() = default;
 
   // These three go from 1 to finalFactor in `steps` steps, and stay there.
   static Schedule cosine(int64_t steps, double finalFactor = 0);
@@ -72,12 +78,12 @@ class Schedule {
   Schedule(const detail::Curve& curve, std::vector<double> table,
            std::string_view function = "Schedule");
   const detail::Curve& curve() const { return curve_; }
-  const std::vector<double>& table() const { return table_; }
+  std::span<const double> table() const { return table_ ? *table_ : std::span<const double>(); }
   uint32_t tableChecksum() const { return tableChecksum_; }
 
  private:
   detail::Curve curve_;
-  std::vector<double> table_;
+  std::shared_ptr<const std::vector<double>> table_;
   uint32_t tableChecksum_ = 0;
 };
 

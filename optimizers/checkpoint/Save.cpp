@@ -35,7 +35,7 @@ class Writer {
     for (const Parameter& parameter : model.parameters()) {
       if (parameter.masterIsDue) parameter.takeMaster();
     }
-    const std::vector<double>& table = model.setup().schedule.table();
+    const std::span table = model.setup().schedule.table();
     if (!table.empty()) slots_.push_back(scheduleSlot(table, manifest_.prefix));
     layOut();
     if (team_.leads()) file_.emplace(context_, path);

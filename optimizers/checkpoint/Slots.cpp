@@ -38,7 +38,7 @@ Slot valueSlot(const Parameter& parameter, const std::string& prefix) {
                    viewOf(parameter.value));
 }
 
-Slot scheduleSlot(const std::vector<double>& table, const std::string& prefix) {
+Slot scheduleSlot(std::span<const double> table, const std::string& prefix) {
   return wholeSlot(scheduleKey(prefix), {table.size()},
                    rowView(const_cast<double*>(table.data()), table.size(), ElementType::kDouble));
 }

@@ -23,7 +23,7 @@ struct Slot {
 std::string freePrefix(const std::vector<Parameter>& parameters);
 std::string scheduleKey(const std::string& prefix);
 Slot valueSlot(const Parameter& parameter, const std::string& prefix);
-Slot scheduleSlot(const std::vector<double>& table, const std::string& prefix);
+Slot scheduleSlot(std::span<const double> table, const std::string& prefix);
 /// The values and all their state.
 std::vector<Slot> slotsOf(const std::vector<Parameter>& parameters, const std::string& prefix);
 

@@ -63,5 +63,18 @@ TYPED_TEST(Schedules, TheLossScalerBacksOffAndGrowsOnTheDevice) {
   EXPECT_TRUE(refuses([&] { optimizer.setLossScaler({.backoffFactor = 2}); }, {"backoffFactor"}));
 }
 
+TYPED_TEST(Schedules, OneThatWasMovedFromStaysWhole) {
+  Schedule schedule = Schedule::custom(2, [](int64_t s) { return s == 0 ? 2 : 3; });
+  const Schedule taken = std::move(schedule);  // NOLINT(performance-move-const-arg)
+  const BaseMatrix value = TypeParam::row({0});
+  Optimizer optimizer("sgd", 1);
+  optimizer.add("w", value, TypeParam::row({1}));
+  optimizer.setSchedule(schedule);  // NOLINT(bugprone-use-after-move)
+  optimizer.step();
+  optimizer.step();
+  EXPECT_TRUE(equals(value, {-5}));
+  EXPECT_EQ(taken.factor(1), 3);
+}
+
 }  // namespace
 }  // namespace gradstep::test
