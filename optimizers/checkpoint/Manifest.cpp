@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "gradstep/optimizers/checkpoint/Json.h"
 #include "gradstep/utils/detail/Checksum.h"
+#include "gradstep/utils/detail/Json.h"
 
 namespace gradstep::detail {
 namespace {
@@ -106,7 +106,7 @@ class Decoder {
   }
 
   Json json(std::string_view field) const {
-    return parseShallow(context_, keyOf(field), text(field));
+    return JsonDocument(context_, keyOf(field), text(field)).root();
   }
 
   int64_t steps(std::string_view what, const Json& value) const {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "gradstep/optimizers/checkpoint/Json.h"
+#include "gradstep/utils/detail/Json.h"
 
 namespace gradstep::detail {
 namespace {
@@ -13,34 +13,6 @@ static_assert(std::endian::native == std::endian::little, "safetensors is little
 constexpr size_t kLengthBytes = sizeof(uint64_t);
 /// In ElementType's order.
 constexpr std::array<std::string_view, 6> kDtypes{"F32", "F64", "BF16", "F16", "I32", "I64"};
-
-/// Follows a parse, and stops it where it gets too deep.
-class DepthGuard final : public nlohmann::json_sax<Json> {
- public:
-  static constexpr int kDeepest = 16;
-
-  bool tooDeep() const { return depth_ > kDeepest; }
-
-  bool start_object(size_t /*count*/) override { return ++depth_ <= kDeepest; }
-  bool start_array(size_t /*count*/) override { return ++depth_ <= kDeepest; }
-  bool end_object() override { return --depth_ >= 0; }
-  bool end_array() override { return --depth_ >= 0; }
-  bool null() override { return true; }
-  bool boolean(bool /*value*/) override { return true; }
-  bool number_integer(number_integer_t /*value*/) override { return true; }
-  bool number_unsigned(number_unsigned_t /*value*/) override { return true; }
-  bool number_float(number_float_t /*value*/, const string_t& /*text*/) override { return true; }
-  bool string(string_t& /*value*/) override { return true; }
-  bool binary(binary_t& /*value*/) override { return true; }
-  bool key(string_t& /*value*/) override { return true; }
-  bool parse_error(size_t /*position*/, const std::string& /*token*/,
-                   const Json::exception& /*error*/) override {
-    return false;
-  }
-
- private:
-  int depth_ = 0;
-};
 
 StoredTensor decodeTensor(std::string_view context, const std::string& what, const Json& json) {
   const Json& shape = json.at("shape");
@@ -65,7 +37,8 @@ StoredTensor decodeTensor(std::string_view context, const std::string& what, con
 }
 
 Header decodeHeader(std::string_view context, std::string_view text) {
-  const Json json = parseShallow(context, "the header", text);
+  const JsonDocument document(context, "the header", text);
+  const Json& json = document.root();
   if (!json.is_object()) fail(context, {"the header is not a JSON object"});
   Header header;
   for (const auto& item : json.items()) {
@@ -83,14 +56,6 @@ Header decodeHeader(std::string_view context, std::string_view text) {
 
 }  // namespace
 
-Json parseShallow(std::string_view context, std::string_view what, std::string_view text) {
-  DepthGuard guard;
-  if (!Json::sax_parse(text, &guard) && guard.tooDeep()) {
-    fail(context, {what, " is nested more than ", DepthGuard::kDeepest, " deep"});
-  }
-  return readingJson(context, what, [text] { return Json::parse(text); });
-}
-
 std::string_view dtypeOf(ElementType type) { return kDtypes[static_cast<size_t>(type)]; }
 
 std::optional<ElementType> typeOfDtype(std::string_view dtype) {
@@ -99,22 +64,18 @@ std::optional<ElementType> typeOfDtype(std::string_view dtype) {
   return static_cast<ElementType>(found - kDtypes.begin());
 }
 
-bool isUtf8(std::string_view text) {
-  try {
-    return !Json(text).dump().empty();
-  } catch (const Json::type_error&) {
-    return false;
-  }
-}
-
 std::string encodeHeader(std::string_view context, const Header& header) {
-  Json json{{kMetadataKey, header.metadata}};
+  JsonWriter metadata;
+  for (const auto& [key, value] : header.metadata) metadata.add(key, value);
+  JsonWriter json;
+  json.addObject(kMetadataKey, metadata);
   for (const auto& [key, tensor] : header.tensors) {
-    json[key] = {{"dtype", tensor.dtype},
-                 {"shape", tensor.shape},
-                 {"data_offsets", {tensor.bytes.begin, tensor.bytes.end}}};
+    json.addObject(key, JsonWriter()
+                            .add("dtype", tensor.dtype)
+                            .addList("shape", tensor.shape)
+                            .addList("data_offsets", {tensor.bytes.begin, tensor.bytes.end}));
   }
-  std::string text = json.dump();
+  std::string text = json.text();
   text.resize(ceilDiv(text.size(), 8) * 8, ' ');  // so that a reader can map the tensors
   const uint64_t length = text.size();
   if (length > kMostHeaderBytes) {

@@ -29,7 +29,6 @@ struct Header {
 /// "F32" and so on.
 std::string_view dtypeOf(ElementType type);
 std::optional<ElementType> typeOfDtype(std::string_view dtype);
-bool isUtf8(std::string_view text);
 
 /// The bytes that come before the tensors.
 std::string encodeHeader(std::string_view context, const Header& header);

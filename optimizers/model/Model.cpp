@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "gradstep/optimizers/checkpoint/Safetensors.h"
 #include "gradstep/utils/detail/Checksum.h"
+#include "gradstep/utils/detail/Utf8.h"
 
 namespace gradstep::detail {
 
@@ -45,7 +45,7 @@ void Model::claim(const Parameter& parameter, size_t index) {
 void Model::add(std::string_view name, const AnyMatrix& value, const AnyMatrix* grad,
                 const ParameterOptions& options) {
   const std::string_view function = grad != nullptr ? "Optimizer::add" : "Optimizer::addSparse";
-  if (!isUtf8(name)) fail(function, {"name ", inQuotes(name), " is not valid UTF-8"});
+  checkUtf8(function, name);
   if (indexByName_.contains(name)) fail(function, {inQuotes(name), " has already been added"});
   const std::string valueName = "value of " + inQuotes(name);
   const std::string gradName = "grad of " + inQuotes(name);
