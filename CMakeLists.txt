@@ -16,7 +16,8 @@ include(cmake/Flags.cmake)
 # Users write <gradstep/...>, and no bare utils/ or matrix/ may land on their include path.
 set(include_root ${PROJECT_BINARY_DIR}/include)
 file(MAKE_DIRECTORY ${include_root}/gradstep)
-foreach(path utils matrix optimizers optimizers/gradstep.h optimizers/mpi/ShardedOptimizer.h)
+foreach(path utils matrix optimizers optimizers/gradstep.h optimizers/Rule.h
+    optimizers/mpi/ShardedOptimizer.h)
   cmake_path(GET path FILENAME name)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${path} ${include_root}/gradstep/${name} SYMBOLIC)
 endforeach()

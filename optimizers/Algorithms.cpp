@@ -1,6 +1,11 @@
 #include "gradstep/optimizers/Algorithms.h"
 
+#include "gradstep/optimizers/algorithm/BuiltIn.h"
+
 namespace gradstep {
+
+using namespace detail;
+
 namespace {
 
 template <class... Settings>
@@ -13,70 +18,42 @@ auto defaultsOf(const std::variant<Settings...>& /*any*/) {
 std::vector<std::string_view> algorithmNames() {
   std::vector<std::string_view> names;
   for (const AlgorithmSettings& settings : defaultsOf(AlgorithmSettings{})) {
-    names.emplace_back(detail::factsOf(settings).name);
+    names.push_back(Algorithm(settings).name());
   }
   return names;
 }
 
 AlgorithmSettings algorithmNamed(std::string_view name) {
-  return detail::findAlgorithm("Optimizer", name);
-}
-
-namespace detail {
-
-AlgorithmSettings findAlgorithm(std::string_view function, std::string_view name) {
-  std::string known;
   for (const AlgorithmSettings& settings : defaultsOf(AlgorithmSettings{})) {
-    if (name == factsOf(settings).name) return settings;
-    known += concat({known.empty() ? "" : ", ", factsOf(settings).name});
+    if (name == Algorithm(settings).name()) return settings;
   }
-  fail(function, {"no algorithm is named ", inQuotes(name), "; there are ", known});
+  fail("Optimizer",
+       {"no algorithm is named ", inQuotes(name), "; there are ", listOf(algorithmNames())});
 }
 
-AlgorithmFacts factsOf(const AlgorithmSettings& settings) {
-  return std::visit(
-      []<class Settings>(const Settings& s) {
-        using A = Algorithm<Settings>;
-        AlgorithmFacts facts{};
-        facts.name = A::kName;
-        facts.states = A::kStates;
-        facts.scalar = A::kScalar;
-        facts.norms = A::kNorms;
-        facts.tracksRows = A::kTracksRows;
-        facts.rowsLag = A::kRowsLag;
-        facts.needsWideState = A::kNeedsWideState;
-        facts.learningRate = s.learningRate;
-        if constexpr (requires { s.weightDecay; }) {
-          facts.hasWeightDecay = true;
-          facts.weightDecay = s.weightDecay;
-        }
-        if constexpr (requires { s.momentum; }) facts.momentum = s.momentum;
-        if constexpr (requires { s.beta1; }) facts.beta1 = s.beta1;
-        if constexpr (requires { s.beta2; }) facts.beta2 = s.beta2;
-        facts.keepsFirstState = !A::kFirstStateOptional || facts.momentum != 0;
-        facts.acceptsSparse = A::kSparse == SparseRows::kAccepted ||
-                              (A::kSparse == SparseRows::kWithoutMomentum && facts.momentum == 0);
-        return facts;
-      },
-      settings);
+Algorithm::Algorithm(const AlgorithmSettings& settings)
+    : declaration_(&builtInDeclaration(settings.index())), settings_(settings) {}
+
+Algorithm::Algorithm(std::string_view name, double learningRate)
+    : Algorithm(withLearningRate("Optimizer", algorithmNamed(name), learningRate)) {}
+
+Algorithm::Algorithm(const Declaration& declaration, const void* settings)
+    : declaration_(&declaration), settings_(Bytes{}) {
+  std::memcpy(data(), settings, declaration.settingsBytes);
 }
 
-AlgorithmSettings withLearningRate(AlgorithmSettings settings, double learningRate) {
-  std::visit([learningRate](auto& s) { s.learningRate = learningRate; }, settings);
-  return settings;
+std::string_view Algorithm::name() const { return declaration_->name; }
+
+double Algorithm::learningRate() const { return declaration_->find(Role::kRate)->get(data()); }
+
+const void* Algorithm::data() const {
+  if (builtIn() == nullptr) return std::get_if<Bytes>(&settings_)->bytes;
+  return std::visit([](const auto& settings) -> const void* { return &settings; }, *builtIn());
 }
 
-std::vector<Field> fieldsOf(AlgorithmSettings& settings) {
-  return std::visit([]<class Settings>(Settings& s) { return Algorithm<Settings>::fields(s); },
-                    settings);
+void Algorithm::checkIs(const std::type_info& type) const {
+  if (type == *declaration_->type) return;
+  fail("Algorithm::as", {"the algorithm is ", name(), ", whose settings are of another type"});
 }
 
-void checkSettings(std::string_view function, AlgorithmSettings settings, ElementType type) {
-  const auto check = type == ElementType::kDouble ? checkScalar<double> : checkScalar<float>;
-  for (const Field& field : fieldsOf(settings)) {
-    if (field.number != nullptr) check(function, field.name, *field.number, field.domain);
-  }
-}
-
-}  // namespace detail
 }  // namespace gradstep

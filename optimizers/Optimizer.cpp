@@ -1,128 +1,167 @@
+// Making an Optimizer, and stepping it. Its other calls are in registry/ and checkpoint/.
+
 #include "gradstep/optimizers/Optimizer.h"
 
-#include "gradstep/optimizers/checkpoint/Checkpoint.h"
-#include "gradstep/optimizers/model/Model.h"
+#include "gradstep/optimizers/registry/Limits.h"
+#include "gradstep/optimizers/registry/Registry.h"
 
 namespace gradstep {
 
 using namespace detail;
 
-Optimizer::Optimizer(const AlgorithmSettings& settings, const OptimizerOptions& options)
-    : Optimizer([&] { return settings; }, options, std::make_unique<Team>()) {}
+namespace {
+
+constexpr std::string_view kStep = "Optimizer::step";
+
+StepRequest requestFor(const StepOptions& options, bool hasScaler) {
+  const StepRequest request{.takeNorm = hasScaler || options.maxGradNorm || options.lossScale,
+                            .useScaler = hasScaler,
+                            .zeroGrad = options.zeroGrad,
+                            .maxGradNorm = options.maxGradNorm.value_or(kInfinity<double>),
+                            .lossScale = options.lossScale.value_or(1)};
+  if (!(request.maxGradNorm >= kAboveZero)) {
+    fail(kStep, {"maxGradNorm must be above 0, but is ", request.maxGradNorm});
+  }
+  checkScalar(kStep, "lossScale", request.lossScale, kLossScale);
+  return request;
+}
+
+void takeDueMasters(Registry& registry) {
+  const Device device = registry.tables.device();
+  // A graph would repeat the copy at every replay.
+  const bool capturing = memoryOf(device).capturing(device);
+  for (const Parameter& parameter : registry.parameters) {
+    if (!capturing || parameter.master != Master::kDue) continue;
+    fail(kStep, {"call syncFromValues() before capturing the first step on 16-bit values"});
+  }
+  for (Parameter& parameter : registry.parameters) {
+    const bool due = std::exchange(parameter.master, Master::kTaken) != Master::kTaken;
+    if (due && !capturing) parameter.syncMaster();
+  }
+  registry.anyMasterDue = false;
+}
+
+/// Sorts the rows given for each table, and uses them up.
+std::span<const SparseGrad> takeSparseGrads(Registry& registry) {
+  registry.sparseGrads.clear();
+  for (Parameter* parameter : registry.sparse) {
+    const View rows = parameter->gradRows(parameter->table->forStep.size());
+    registry.sparseGrads.push_back(parameter->table->forStep.sort(parameter->index, rows));
+    parameter->dropRows();
+  }
+  return registry.sparseGrads;
+}
+
+/// Each rank steps its share of every tensor, on the mean of the ranks' gradients.
+void stepSharded(Registry& registry, Step step) {
+  std::vector<SharedView>& views = registry.sharedViews;
+  views.clear();
+  for (const Parameter& parameter : registry.parameters) {
+    if (!parameter.hasGrad) continue;
+    views.push_back({viewOf(parameter.grad), parameter.placement, parameter.gradForStep()});
+  }
+  step.transport = registry.transport.get();
+  step.transport->average(views);
+
+  // The step sees only the means, so the caller's gradients are cleared here.
+  const bool zeroGrad = std::exchange(step.request.zeroGrad, false);
+  views.clear();
+  for (const Parameter& parameter : registry.parameters) {
+    if (!parameter.hasGrad) continue;
+    views.push_back({viewOf(parameter.value), parameter.placement});
+    if (!zeroGrad) continue;
+    visitFloating(viewOf(parameter.grad).type,
+                  [&]<class T>(T) { BaseMatrixT<T>(parameter.grad).zero(); });
+  }
+  stepBackendOf(step.device).step(step);
+  step.transport->share(views);
+}
+
+}  // namespace
+
+Optimizer::Optimizer(const Algorithm& algorithm, const OptimizerOptions& options)
+    : registry_(std::make_shared<Registry>(algorithm, options, 1)) {}
 
 Optimizer::Optimizer(std::string_view algorithm, double learningRate,
                      const OptimizerOptions& options)
-    : Optimizer(settingsNamed(algorithm, learningRate), options) {}
+    : Optimizer(Algorithm(algorithm, learningRate), options) {}
 
-Optimizer::Optimizer(FunctionRef<AlgorithmSettings()> choose, const OptimizerOptions& options,
-                     std::unique_ptr<Team> team) {
-  Setup setup{{}, options};
-  team->together([&] {
-    setup.settings = choose();
-    checkSettings("Optimizer", setup.settings, ElementType::kDouble);
-  });
-  model_ = std::make_unique<Model>(std::move(setup), std::move(team));
+Optimizer::Optimizer(FunctionRef<Algorithm()> choose, const OptimizerOptions& options,
+                     std::unique_ptr<Transport> transport) {
+  transport->together(
+      [&] { registry_ = std::make_shared<Registry>(choose(), options, transport->size()); });
+  registry_->transport = std::move(transport);
 }
 
 Optimizer::Optimizer(Optimizer&& other) noexcept = default;
 Optimizer& Optimizer::operator=(Optimizer&& other) noexcept = default;
 Optimizer::~Optimizer() = default;
 
-AlgorithmSettings Optimizer::settingsNamed(std::string_view algorithm, double learningRate) {
-  return withLearningRate(algorithmNamed(algorithm), learningRate);
+Registry& Optimizer::registry() const {
+  if (!registry_) fail("Optimizer", {"this optimizer has been moved from"});
+  return *registry_;
 }
 
-Model& Optimizer::model() const {
-  if (!model_) fail("Optimizer", {"this optimizer has been moved from"});
-  return *model_;
+StepReport Optimizer::step(const StepOptions& options) {
+  Registry& r = registry();
+  StepRequest request;
+  r.together([&] {
+    request = requestFor(options, r.hasScaler);
+    r.claims.checkGradients(kStep, options.zeroGrad);
+    if (r.transport) r.transport->prepare(r.tables.device());
+  });
+  r.agree(kStep,
+          {request.maxGradNorm, request.lossScale, request.takeNorm ? 1.0 : 0.0,
+           request.zeroGrad ? 1.0 : 0.0},
+          /*onGradients=*/true);
+  if (r.anyMasterDue) takeDueMasters(r);
+
+  ++r.calls;
+  r.claims.noteStep();
+  Step step = r.layOut();
+  r.tables.beginStep();
+  step.request = request;
+  step.sparse = takeSparseGrads(r);
+  r.transport ? stepSharded(r, step) : stepBackendOf(step.device).step(step);
+  return StepReport(registry_);
 }
 
-void Optimizer::addAny(std::string_view name, const AnyMatrix& value, const AnyMatrix* grad,
-                       const ParameterOptions& options) {
-  model().add(name, value, grad, options);
+int64_t Optimizer::stepCount() const { return registry().tables.clock().steps; }
+
+int64_t Optimizer::stepCount(std::string_view name) const {
+  return registry().tables.record(registry().parameter("Optimizer::stepCount", name).slot).steps;
 }
 
-void Optimizer::setAnySparseGrad(std::string_view name, const AnyMatrix& rows,
-                                 const AnyMatrix& gradRows) {
-  model().setSparseGrad(name, rows, gradRows);
+void Optimizer::setStepCount(int64_t steps) {
+  checkStepCount("Optimizer::setStepCount", steps);
+  Tables& tables = registry().tables;
+  Clock clock = tables.clock();
+  clock.steps = clock.startingSteps = steps;
+  tables.setClock(clock);
+  const std::span records = tables.readRecords(registry().room.slots);
+  for (TensorRecord& record : records) record.steps = steps;
+  tables.writeRecords(records);
 }
 
-void Optimizer::catchUpAny(std::string_view name, const AnyMatrix& rows) {
-  model().catchUp(name, rows);
+void Optimizer::setStepCount(std::string_view name, int64_t steps) {
+  constexpr std::string_view kName = "Optimizer::setStepCount";
+  checkStepCount(kName, steps);
+  registry().tables.setSteps(registry().parameter(kName, name).slot, steps);
 }
 
-void Optimizer::catchUp() { model().catchUp(); }
-
-void Optimizer::syncFromValues() { model().syncFromValues(); }
-
-AnyMatrix Optimizer::anyState(std::string_view name, std::string_view stateName,
-                              ElementType type) const {
-  constexpr std::string_view kName = "Optimizer::state";
-  const Parameter& parameter = model().parameter(kName, name);
-  const AnyMatrix* const state = parameter.findState(stateName);
-  if (state == nullptr) {
-    std::string kept;
-    for (const State& other : parameter.states) {
-      kept += concat({kept.empty() ? "" : ", ", other.name});
-    }
-    fail(kName, {inQuotes(name), " has no state ", inQuotes(stateName), "; it keeps ",
-                 kept.empty() ? "none" : kept});
-  }
-  if (viewOf(*state).type != type) {
-    fail(kName, {inQuotes(stateName), " of ", inQuotes(name), " is ", nameOf(viewOf(*state).type),
-                 ", not ", nameOf(type), ": name its type, as in state<double>(...)"});
-  }
-  if (stateName == kMaster && parameter.masterIsDue) parameter.takeMaster();
-  return *state;
+void Optimizer::setLossScaler(const LossScaler& scaler) {
+  checkScaler("Optimizer::setLossScaler", scaler);
+  registry().tables.setScaling({scaler, 0, static_cast<float>(scaler.initialScale)});
+  registry().hasScaler = true;
 }
 
-std::vector<std::string> Optimizer::stateNames(std::string_view name) const {
-  std::vector<std::string> names;
-  for (const State& state : model().parameter("Optimizer::stateNames", name).states) {
-    names.emplace_back(state.name);
-  }
-  return names;
-}
-
-size_t Optimizer::stateBytes() const {
-  size_t bytes = 0;
-  for (const Parameter& parameter : model().parameters()) {
-    for (const State& state : parameter.states) bytes += viewOf(state.matrix).bytes();
-  }
-  return bytes;
-}
-
-StepReport Optimizer::step(const StepOptions& options) { return model().step(options); }
-
-int64_t Optimizer::stepCount() const { return model().engine().progress().steps; }
-
-void Optimizer::setStepCount(int64_t steps) { model().setStepCount(steps); }
-
-const AlgorithmSettings& Optimizer::settings() const { return model().setup().settings; }
-
-double Optimizer::learningRate() const { return factsOf(settings()).learningRate; }
-
-void Optimizer::setLearningRate(double learningRate) { model().setLearningRate(learningRate); }
-
-const Schedule& Optimizer::schedule() const { return model().setup().schedule; }
-
-void Optimizer::setSchedule(const Schedule& schedule) { model().setSchedule(schedule); }
-
-void Optimizer::setLossScaler(const LossScaler& scaler) { model().setLossScaler(scaler); }
-
-double Optimizer::lossScale() const { return model().engine().progress().lossScale; }
+double Optimizer::lossScale() const { return registry().tables.clock().loss.scale; }
 
 BaseMatrix Optimizer::lossScaleMatrix() const {
-  if (model().parameters().empty()) {
+  if (registry().parameters.empty()) {
     fail("Optimizer::lossScaleMatrix", {"add a parameter first, so that the device is known"});
   }
-  return BaseMatrix(model().engine().lossScaleMatrix());
+  return BaseMatrix(registry().tables.lossScaleMatrix());
 }
-
-void Optimizer::save(const std::filesystem::path& path) const { saveCheckpoint(model(), path); }
-
-void Optimizer::load(const std::filesystem::path& path) { loadCheckpoint(model(), path); }
-
-void Optimizer::loadWeights(const std::filesystem::path& path) { loadValues(model(), path); }
 
 }  // namespace gradstep

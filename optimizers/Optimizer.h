@@ -3,60 +3,107 @@
 #include <filesystem>
 #include <memory>
 
+#include "gradstep/optimizers/Algorithms.h"
+#include "gradstep/optimizers/LossScaler.h"
 #include "gradstep/optimizers/Options.h"
+#include "gradstep/optimizers/Schedule.h"
 #include "gradstep/optimizers/StepReport.h"
 
 namespace gradstep {
 namespace detail {
-class Model;
-class Team;
+class Transport;
 }  // namespace detail
 
 /// Steps a whole model in one call. It owns the state and counts the steps; the values and the
 /// gradients stay the caller's. All tensors are on one device. Use it from one thread at a time.
+/// A call that throws has changed nothing.
 class Optimizer {
  public:
-  explicit Optimizer(const AlgorithmSettings& settings, const OptimizerOptions& options = {});
+  /// Makes the group "default", from any settings struct.
+  explicit Optimizer(const Algorithm& algorithm, const OptimizerOptions& options = {});
   /// By one of algorithmNames(), with the other settings at their defaults.
   Optimizer(std::string_view algorithm, double learningRate, const OptimizerOptions& options = {});
   Optimizer(Optimizer&& other) noexcept;
   Optimizer& operator=(Optimizer&& other) noexcept;
   virtual ~Optimizer();
 
+  // Groups. Each has its own algorithm, settings and schedule. Without a name, a call means the
+  // default group. On a GPU a change takes its place in the stream, and reaches a captured step.
+
+  void addGroup(std::string_view name, const Algorithm& algorithm);
+  void addGroup(std::string_view name, std::string_view algorithm, double learningRate) {
+    addGroup(name, Algorithm(algorithm, learningRate));
+  }
+  std::vector<std::string> groupNames() const;
+
+  const Algorithm& algorithm(std::string_view group = kDefaultGroup) const;
+  /// Throws for a user's algorithm, whose settings algorithm().as<Settings>() gives.
+  const AlgorithmSettings& settings() const { return settings(kDefaultGroup); }
+  const AlgorithmSettings& settings(std::string_view group) const;
+  /// The algorithm must be the same. The state is kept.
+  void setSettings(std::string_view group, const Algorithm& settings);
+  void setSettings(const Algorithm& settings) { setSettings(kDefaultGroup, settings); }
+
+  /// The rate before the schedule's factor.
+  double learningRate() const { return learningRate(kDefaultGroup); }
+  double learningRate(std::string_view group) const { return algorithm(group).learningRate(); }
+  void setLearningRate(std::string_view group, double learningRate);
+  void setLearningRate(double learningRate) { setLearningRate(kDefaultGroup, learningRate); }
+
+  /// The schedule of every group that has none of its own.
+  const Schedule& schedule() const;
+  void setSchedule(const Schedule& schedule);
+  const Schedule& schedule(std::string_view group) const;
+  void setSchedule(std::string_view group, const Schedule& schedule);
+
   // Parameters.
 
   /// Keeps the two handles, and creates state on their device. Add tied weights once.
-  template <Floating T>
-  void add(std::string_view name, BaseMatrixT<T> value, BaseMatrixT<T> grad,
+  template <Floating T, Floating G = T>
+  void add(std::string_view name, BaseMatrixT<T> value, BaseMatrixT<G> grad,
            const ParameterOptions& options = {}) {
-    addAny(name, value, &grad, options);
+    addAny(name, value, &grad, options, /*sparse=*/false);
   }
 
-  /// A table whose gradient comes a few rows at a time, through setSparseGrad.
+  /// The same for a tensor that has no gradient until setGrad.
+  template <Floating T>
+  void addWithoutGrad(std::string_view name, BaseMatrixT<T> value,
+                      const ParameterOptions& options = {}) {
+    addAny(name, value, nullptr, options, /*sparse=*/false);
+  }
+
+  /// A table whose gradient comes a few rows at a time.
   template <Floating T>
   void addSparse(std::string_view name, BaseMatrixT<T> table,
                  const ParameterOptions& options = {}) {
-    addAny(name, table, nullptr, options);
+    addAny(name, table, nullptr, options, /*sparse=*/true);
   }
 
-  /// Row i of gradRows belongs to row rows[i] of the table, for the next step only. `rows` is read
-  /// now, and gradRows in that step.
-  template <RowIndex I, Floating T>
-  void setSparseGrad(std::string_view name, const BaseMatrixT<I>& rows,
-                     const BaseMatrixT<T>& gradRows) {
-    setAnySparseGrad(name, rows, gradRows);
+  /// Forgets a parameter and frees its state.
+  void remove(std::string_view name);
+
+  /// Gives a parameter matrices of another height. New row i takes the state of old row rows[i],
+  /// or starts afresh if that is -1.
+  template <Floating T, Floating G, RowIndex I>
+  void resize(std::string_view name, BaseMatrixT<T> value, BaseMatrixT<G> grad,
+              const BaseMatrixT<I>& rows) {
+    resizeAny(name, value, &grad, rows);
+  }
+  /// The same for a sparse table, or a tensor that has no gradient for now.
+  template <Floating T, RowIndex I>
+  void resize(std::string_view name, BaseMatrixT<T> value, const BaseMatrixT<I>& rows) {
+    resizeAny(name, value, nullptr, rows);
   }
 
-  /// Under sparse_momentum, brings these rows up to date. Call it before they are read.
-  template <RowIndex I>
-  void catchUp(std::string_view name, const BaseMatrixT<I>& rows) {
-    catchUpAny(name, rows);
-  }
-  /// The same for every row of every table.
-  void catchUp();
+  std::vector<std::string> parameterNames() const;
+  ParameterOptions options(std::string_view name) const;
+  /// Replaces rateScale, weightDecay and trustRatio, all three. The shape and the group stay.
+  void setOptions(std::string_view name, const ParameterOptions& options);
 
-  /// Retakes the master copies. Call it after changing 16-bit values between steps.
+  /// Call it after changing 16-bit values between steps. A master copy keeps its digits wherever
+  /// the value is still that copy, rounded.
   void syncFromValues();
+  void syncFromValues(std::string_view name);
 
   /// A handle to a parameter's state, such as "m" or "v". T must be the state's type.
   template <class T = real>
@@ -67,21 +114,49 @@ class Optimizer {
   /// The bytes of all state, master copies included.
   size_t stateBytes() const;
 
+  // Gradients.
+
+  /// The gradient from now on, of any floating-point type.
+  template <Floating G>
+  void setGrad(std::string_view name, const BaseMatrixT<G>& grad) {
+    setAnyGrad(name, grad);
+  }
+  /// Until setGrad the tensor has no update, decay, share of the norm or step count. Of a sparse
+  /// table, it drops the rows given for the next step.
+  void dropGrad(std::string_view name);
+
+  /// Row i of gradRows belongs to row rows[i] of the table, for the next step only. `rows` is read
+  /// now, and gradRows in that step.
+  template <RowIndex I, Floating T>
+  void setSparseGrad(std::string_view name, const BaseMatrixT<I>& rows,
+                     const BaseMatrixT<T>& gradRows) {
+    setAnySparseGrad(name, rows, gradRows);
+  }
+  /// Adds to the rows given so far. It copies gradRows, which may then be reused.
+  template <RowIndex I, Floating T>
+  void addSparseGrad(std::string_view name, const BaseMatrixT<I>& rows,
+                     const BaseMatrixT<T>& gradRows) {
+    addAnySparseGrad(name, rows, gradRows);
+  }
+
+  /// Under sparse_momentum, brings these rows up to date. Call it before they are read.
+  template <RowIndex I>
+  void catchUp(std::string_view name, const BaseMatrixT<I>& rows) {
+    catchUpAny(name, rows);
+  }
+  /// The same for every row of every table.
+  void catchUp();
+
   // Steps.
 
   StepReport step(const StepOptions& options = {});
-  /// The steps that were not skipped. On a GPU this waits for the device.
+  /// The steps that were not skipped, which schedules follow. On a GPU this waits for the device.
   int64_t stepCount() const;
+  /// Those of them in which the tensor had a gradient, which its bias correction follows.
+  int64_t stepCount(std::string_view name) const;
+  /// Sets the optimizer's count and every tensor's, also of those added before the next step.
   void setStepCount(int64_t steps);
-
-  // Settings. On a GPU a change takes its place in the stream, and reaches a captured step too.
-
-  const AlgorithmSettings& settings() const;
-  /// The rate before the schedule's factor.
-  double learningRate() const;
-  void setLearningRate(double learningRate);
-  const Schedule& schedule() const;
-  void setSchedule(const Schedule& schedule);
+  void setStepCount(std::string_view name, int64_t steps);
 
   /// From now on every step unscales by the scaler's own scale, and adjusts it.
   void setLossScaler(const LossScaler& scaler);
@@ -94,29 +169,33 @@ class Optimizer {
 
   /// Atomic and durable: `path` holds either its old contents or all of the new ones.
   void save(const std::filesystem::path& path) const;
-  /// Restores values, state, settings and step count, once the whole file has passed its checks.
+  /// Restores values, state, settings and step counts, once the whole file has passed its checks.
   void load(const std::filesystem::path& path);
   /// Sets the values alone, by name, from any safetensors file.
   void loadWeights(const std::filesystem::path& path);
 
  protected:
-  /// `choose` runs in all of the team's processes together, since it may throw.
-  Optimizer(detail::FunctionRef<AlgorithmSettings()> choose, const OptimizerOptions& options,
-            std::unique_ptr<detail::Team> team);
-  static AlgorithmSettings settingsNamed(std::string_view algorithm, double learningRate);
+  /// `choose` runs in all of the transport's processes together, since it may throw.
+  Optimizer(detail::FunctionRef<Algorithm()> choose, const OptimizerOptions& options,
+            std::unique_ptr<detail::Transport> transport);
 
  private:
   using AnyMatrix = detail::AnyMatrix;
 
-  detail::Model& model() const;
+  detail::Registry& registry() const;
   void addAny(std::string_view name, const AnyMatrix& value, const AnyMatrix* grad,
-              const ParameterOptions& options);
+              const ParameterOptions& options, bool sparse);
+  void resizeAny(std::string_view name, const AnyMatrix& value, const AnyMatrix* grad,
+                 const AnyMatrix& rows);
+  void setAnyGrad(std::string_view name, const AnyMatrix& grad);
   void setAnySparseGrad(std::string_view name, const AnyMatrix& rows, const AnyMatrix& gradRows);
+  void addAnySparseGrad(std::string_view name, const AnyMatrix& rows, const AnyMatrix& gradRows);
   void catchUpAny(std::string_view name, const AnyMatrix& rows);
   AnyMatrix anyState(std::string_view name, std::string_view stateName,
                      detail::ElementType type) const;
 
-  std::unique_ptr<detail::Model> model_;
+  /// Reports watch it, but never keep it alive.
+  std::shared_ptr<detail::Registry> registry_;
 };
 
 }  // namespace gradstep

@@ -1,10 +1,15 @@
 #pragma once
 
 #include <optional>
+#include <string>
+#include <string_view>
 
 #include "gradstep/matrix/PNorm.h"
 
 namespace gradstep {
+
+/// The group that an Optimizer is made with.
+inline constexpr std::string_view kDefaultGroup = "default";
 
 /// How small updates survive 16-bit values. Float and double tensors ignore it.
 enum class Rounding {
@@ -27,13 +32,15 @@ struct ParameterOptions {
   bool trustRatio = true;
   /// Its shape in a checkpoint; empty means {height, width}.
   Shape shape{};
+  /// Whose algorithm, settings and schedule it follows; empty means "default".
+  std::string group{};
 };
 
 /// With maxGradNorm or lossScale, a step whose gradients are not all finite is skipped.
 struct StepOptions {
-  /// Scales all gradients down, if need be, to this 2-norm.
+  /// Scales all gradients down, if need be, to this 2-norm. Infinity takes the norm alone.
   std::optional<double> maxGradNorm{};
-  /// The gradients are divided by this.
+  /// The gradients are divided by this, and by a loss scaler's scale too if there is one.
   std::optional<double> lossScale{};
   /// Clears the dense gradients, even if the step is skipped.
   bool zeroGrad = false;

@@ -1,32 +1,57 @@
 #pragma once
 
-#include "gradstep/optimizers/step/Control.h"
-#include "gradstep/utils/detail/Buffer.h"
+#include <cstdint>
+#include <memory>
+
+#include "gradstep/optimizers/Options.h"
 
 namespace gradstep {
+namespace detail {
+struct Plan;
+struct Registry;
+}  // namespace detail
 
 /// What one step did. On a GPU, asking waits for the device, and throws once 64 later steps have
 /// been taken. The report of a step captured in a graph tells of its latest replay.
 class StepReport {
  public:
-  /// Whether the step left the values, the state and the step count as they were.
+  /// Whether the step left the values, the state and the step counts as they were.
   bool skipped() const { return outcome().skipped; }
   /// The 2-norm of all gradients, unscaled but not clipped. NaN if no option needed it.
   double gradNorm() const { return outcome().gradNorm; }
   /// Whether it was skipped because rows held on a GPU were out of range.
   bool badRows() const { return outcome().badRows; }
 
+  // These two throw once the optimizer has taken another step, or is gone.
+
+  /// The same norm of one tensor's gradient; 0 if it had none.
+  double gradNorm(std::string_view name) const;
+  /// The rate that the group used, with its schedule's factor; or would have, but for a skip.
+  double learningRate(std::string_view group = kDefaultGroup) const;
+
   /// A report on no step, which throws when asked.
   StepReport() = default;
-  /// For the library's use.
-  StepReport(const detail::Buffer<detail::Outcome>& recent, uint64_t serial);
+  /// For the library's use: on the latest step.
+  explicit StepReport(const std::shared_ptr<detail::Registry>& registry);
 
  private:
-  detail::Outcome outcome() const;
+  struct Outcome {
+    uint64_t call = 0;
+    double gradNorm = 0;
+    bool skipped = false;
+    bool badRows = false;
 
-  detail::Buffer<detail::Outcome> recent_;
-  uint64_t serial_ = 0;
-  detail::Outcome known_;
+    static Outcome of(const detail::Plan& plan);
+  };
+
+  Outcome outcome() const;
+  std::shared_ptr<const detail::Registry> whileLatest() const;
+
+  uint64_t call_ = 0;
+  Outcome onCpu_;
+  std::shared_ptr<const detail::Plan> onGpu_;
+  Device device_;
+  std::weak_ptr<const detail::Registry> registry_;
 };
 
 }  // namespace gradstep

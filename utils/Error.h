@@ -41,6 +41,14 @@ std::string concat(std::initializer_list<Piece> pieces);
 /// A user's text in quotes, cut short if it is very long.
 std::string inQuotes(std::string_view text);
 
+/// "a, b, c", or "none".
+template <class Names>
+std::string listOf(const Names& names) {
+  std::string list;
+  for (const auto& name : names) list += concat({list.empty() ? "" : ", ", name});
+  return list.empty() ? "none" : list;
+}
+
 /// Throws Error("function: pieces").
 [[noreturn, gnu::cold]] void fail(std::string_view function, std::initializer_list<Piece> pieces);
 

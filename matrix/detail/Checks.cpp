@@ -3,8 +3,6 @@
 namespace gradstep::detail {
 namespace {
 
-bool meet(Range a, Range b) { return a.begin < b.end && b.begin < a.end; }
-
 /// A view as `count` runs of `length` bytes that start `pitch` bytes apart.
 struct Runs {
   size_t start;

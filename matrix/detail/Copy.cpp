@@ -5,24 +5,20 @@
 #include "gradstep/matrix/detail/Backend.h"
 
 namespace gradstep::detail {
-namespace {
 
-/// Calls copy(part of matrix, part of packed) on the at most three rectangles that make up a range.
-template <class Copy>
-void forEachRectangle(const View& matrix, Range range, const View& packed, const Copy& copy) {
+void forEachRectangle(const View& matrix, Range range, const View& packed,
+                      FunctionRef<void(const View&, const View&)> body) {
   for (size_t i = range.begin; i < range.end;) {
     const size_t left = range.end - i;
     View part = matrix;
     part.data = matrix.addressOf(i);
     part.width = matrix.contiguous() ? left : std::min(left, matrix.width - i % matrix.width);
     part.height = part.width == matrix.width ? left / part.width : 1;
-    copy(part, View{packed.addressOf(i - range.begin), part.height, part.width, part.width,
+    body(part, View{packed.addressOf(i - range.begin), part.height, part.width, part.width,
                     packed.device, packed.type});
     i += part.size();
   }
 }
-
-}  // namespace
 
 Transfer transferOf(const View& to, const View& from) {
   if (to.contiguous() && from.contiguous()) return {to.data, from.data, to.bytes()};
@@ -59,7 +55,8 @@ void packRange(const View& packed, const View& matrix, Range range) {
 }
 
 void unpackRange(const View& matrix, Range range, const View& packed) {
-  forEachRectangle(matrix, range, packed, copyElements);
+  forEachRectangle(matrix, range, packed,
+                   [](const View& part, const View& flat) { copyElements(part, flat); });
 }
 
 }  // namespace gradstep::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "gradstep/matrix/detail/AnyMatrix.h"
+#include "gradstep/utils/detail/FunctionRef.h"
 #include "gradstep/utils/detail/Memory.h"
 
 namespace gradstep::detail {
@@ -13,6 +14,10 @@ void copyMatrix(const AnyMatrix& to, const AnyMatrix& from);
 
 /// The same for views known to have one shape and not to overlap.
 void copyElements(const View& to, const View& from);
+
+/// Calls body(part of matrix, part of packed) on the at most three rectangles that make up a range.
+void forEachRectangle(const View& matrix, Range range, const View& packed,
+                      FunctionRef<void(const View&, const View&)> body);
 
 /// Copies elements `range` of `matrix`, counted in row order, to or from `packed`, which is
 /// contiguous and has room for them.

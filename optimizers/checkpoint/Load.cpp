@@ -1,82 +1,42 @@
 #include <algorithm>
 
-#include "gradstep/matrix/detail/Copy.h"
-#include "gradstep/optimizers/checkpoint/Checkpoint.h"
-#include "gradstep/optimizers/checkpoint/Manifest.h"
-#include "gradstep/optimizers/checkpoint/Slots.h"
-#include "gradstep/utils/detail/Checksum.h"
+#include "gradstep/optimizers/Optimizer.h"
+#include "gradstep/optimizers/checkpoint/Reader.h"
+#include "gradstep/optimizers/registry/Registry.h"
 
-namespace gradstep::detail {
+namespace gradstep {
+
+using namespace detail;
+
 namespace {
 
-/// Moves a file's tensors through one small buffer.
-class Reader : public SafetensorsFile {
- public:
-  using SafetensorsFile::SafetensorsFile;
+constexpr std::string_view kName = "Optimizer::load";
 
-  /// Given a manifest, it must be the one listed there.
-  uint32_t checksumOf(const Slot& slot, const Manifest* manifest) {
-    const StoredTensor& stored = tensor(slot.key);
-    uint32_t sum = 0;
-    forEachTile({0, stored.bytes.size()}, kPieceBytes,
-                [&](Range piece) { sum = checksum(fetch(stored, piece), sum); });
-    if (manifest == nullptr) return sum;
-    const auto listed = manifest->checksums.find(slot.key);
-    if (listed == manifest->checksums.end() || listed->second != sum) {
-      fail(context(), {"corrupt: tensor ", inQuotes(slot.key), " fails its checksum"});
-    }
-    return sum;
-  }
-
-  /// The slot's tensor must have a type that we know.
-  void copyInto(const Slot& slot) {
-    const StoredTensor& stored = tensor(slot.key);
-    const ElementType type = typeOfDtype(stored.dtype).value();
-    const size_t unit = sizeOf(type);
-    forEachTile(slot.held, kPieceBytes / unit, [&](Range piece) {
-      const std::span bytes = fetch(stored, {piece.begin * unit, piece.end * unit});
-      unpackRange(slot.view, {piece.begin - slot.held.begin, piece.end - slot.held.begin},
-                  rowView(bytes.data(), piece.size(), type));
-    });
-  }
-
-  [[noreturn]] void refuse(const Slot& slot) const {
-    const StoredTensor& stored = tensor(slot.key);
-    fail(context(), {"tensor ", inQuotes(slot.key), " is ", inQuotes(stored.dtype), " ",
-                     textOf(stored.shape), " in the file, but \"", dtypeOf(slot.view.type), "\" ",
-                     textOf(slot.shape), " in the optimizer"});
-  }
-
- private:
-  std::span<std::byte> fetch(const StoredTensor& stored, Range bytes) {
-    const std::span piece(buffer_.data(), bytes.size());
-    read(stored, bytes.begin, piece);
-    return piece;
-  }
-
-  std::vector<std::byte> buffer_ = std::vector<std::byte>(kPieceBytes);
-};
-
-/// Making one checks the whole file against the model and changes nothing; apply() then reads the
-/// file again.
+/// Making one checks the whole file against the optimizer, allocates all that loading needs, and
+/// changes nothing. apply() then reads the file again.
 class Restoration {
  public:
-  static constexpr std::string_view kName = "Optimizer::load";
-
-  Restoration(Model& model, const std::filesystem::path& path)
-      : model_(model),
+  Restoration(Registry& registry, const std::filesystem::path& path)
+      : registry_(registry),
         file_(kName, path),
         manifest_(decodeManifest(file_.context(), file_.header().metadata)),
-        parameters_(model.parameters()) {
-    checkAlgorithm();
-    fitParameters();
-    slots_ = slotsOf(parameters_, manifest_.prefix);
-    for (const Slot& slot : slots_) checkForm(slot);
-    const size_t tables = readSchedule() ? 1 : 0;
-    if (slots_.size() + tables != file_.header().tensors.size()) {
-      fail(file_.context(), {"it has tensors that its metadata does not explain"});
+        schedule_(readSchedule(manifest_.schedule, "")) {
+    if (manifest_.rounding != registry.rounding) {
+      refuse({"it was saved ", manifest_.rounding == Rounding::kStochastic ? "with" : "without",
+              " stochastic rounding, unlike this optimizer"});
     }
-    for (const Slot& slot : slots_) file_.checksumOf(slot, &manifest_);
+    const Tables::PlacedSchedule common = registry.tables.place(kName, schedule_);
+    for (const Group& group : registry.groups) fitGroup(group, common);
+    for (const Parameter& parameter : registry.parameters) fitParameter(parameter);
+    refuseExtra("group", manifest_.groups, registry.groupByName);
+    refuseExtra("parameter", manifest_.parameters, registry.parameterByName);
+    for (const Item& item : items_) checkForm(item);
+    if (items_.size() + scheduleTensors_ != file_.header().tensors.size()) {
+      refuse({"it has tensors that its metadata does not explain"});
+    }
+    for (const Item& item : items_) file_.checksumOf(item, &manifest_);
+    registry.claims.reserve(registry.room.slots, items_.size());
+    registry.tables.wait();
   }
 
   /// Tells this file from another.
@@ -86,129 +46,156 @@ class Restoration {
   }
 
   void apply() {
-    model_.engine().wait();
-    model_.restore(kName, std::move(manifest_.setup), manifest_.progress, std::move(parameters_));
-    for (const Slot& slot : slots_) file_.copyInto(slot);
+    Registry& r = registry_;
+    r.schedule = schedule_;
+    r.hasScaler = manifest_.hasScaler;
+    manifest_.clock.latestCall = r.tables.clock().latestCall;
+    r.tables.setClock(manifest_.clock);
+    for (size_t i = 0; i < groups_.size(); ++i) {
+      r.groups[i].algorithm = groups_[i].algorithm;
+      r.groups[i].schedule = groups_[i].schedule;
+      r.tables.setSettings(i, groups_[i].algorithm);
+      r.tables.setSchedule(i, groups_[i].placed);
+    }
+
+    const std::span records = r.tables.readRecords(r.room.slots);
+    auto states = states_.begin();
+    for (Parameter& parameter : r.parameters) {
+      const Manifest::Parameter& stored = manifest_.parameters.find(parameter.name)->second;
+      parameter.takeOptions(stored.options);
+      parameter.states.swap(*states++);
+      parameter.master = Master::kTaken;
+      if (parameter.table) parameter.dropRows();
+      records[parameter.slot].steps = stored.record.steps;
+      records[parameter.slot].age = stored.record.age;
+      r.claims.claim(parameter);
+    }
+    r.tables.writeRecords(records);
+    r.entriesChanged();
+    for (const Item& item : items_) file_.copyInto(item);
   }
 
  private:
-  void checkAlgorithm() const {
-    const Setup& theirs = manifest_.setup;
-    const Setup& ours = model_.setup();
-    if (theirs.settings.index() != ours.settings.index()) {
-      fail(file_.context(), {"its algorithm is ", factsOf(theirs.settings).name,
-                             ", but the optimizer's is ", factsOf(ours.settings).name});
-    }
-    if (theirs.options.rounding != ours.options.rounding) {
-      const bool stochastic = theirs.options.rounding == Rounding::kStochastic;
-      fail(file_.context(), {"it was saved ", stochastic ? "with" : "without",
-                             " stochastic rounding, unlike this optimizer"});
+  struct FittedGroup {
+    Algorithm algorithm;
+    std::optional<Schedule> schedule;
+    Tables::PlacedSchedule placed;
+  };
+
+  [[noreturn]] void refuse(std::initializer_list<Piece> pieces) const {
+    fail(file_.context(), pieces);
+  }
+
+  template <class Stored, class Ours>
+  void refuseExtra(std::string_view kind, const Stored& stored, const Ours& ours) const {
+    for (const auto& [name, item] : stored) {
+      if (ours.contains(name)) continue;
+      refuse({"it has the ", kind, " ", inQuotes(name),
+              ", which has not been added to the optimizer"});
     }
   }
 
-  void fitParameters() {
-    auto unmatched = manifest_.parameters;
-    for (Parameter& parameter : parameters_) {
-      const auto node = unmatched.extract(parameter.name);
-      if (!node) fail(file_.context(), {"tensor ", inQuotes(parameter.name), " is missing"});
-      if (node.mapped().sparse != (parameter.rows != nullptr)) {
-        fail(file_.context(), {inQuotes(parameter.name), " is ",
-                               parameter.rows ? "dense" : "sparse", " in the file, but not here"});
+  /// A setting that the file lacks takes its default.
+  Algorithm settingsFrom(const Manifest::Group& stored, Algorithm algorithm) const {
+    const Declaration& declaration = algorithm.declaration();
+    for (const Field& field : declaration.fields)
+      field.set(algorithm.data(), field.get(declaration.defaults));
+    for (const auto& [name, value] : stored.settings) {
+      const Field* const field = declaration.find(name);
+      if (field == nullptr ||
+          (field->kind == Field::Kind::kFlag) != std::holds_alternative<bool>(value)) {
+        refuse({algorithm.name(), " has no setting ", inQuotes(name),
+                " of the kind that the file has"});
       }
-      node.mapped().options.shape = parameter.options.shape;
-      parameter.options = node.mapped().options;
-      parameter.stepsBefore = node.mapped().stepsBefore;
-      parameter.check(file_.context(), manifest_.setup);
-      parameter.fitState(file_.context(), manifest_.setup);
+      const double number = std::visit([](auto held) { return static_cast<double>(held); }, value);
+      checkField(file_.context(), *field, number);
+      field->set(algorithm.data(), number);
     }
-    if (!unmatched.empty()) {
-      fail(file_.context(), {"it has the parameter ", inQuotes(unmatched.begin()->first),
-                             ", which has not been added to the optimizer"});
+    return algorithm;
+  }
+
+  void fitGroup(const Group& group, const Tables::PlacedSchedule& common) {
+    const auto found = manifest_.groups.find(group.name);
+    if (found == manifest_.groups.end())
+      refuse({"the group ", inQuotes(group.name), " is missing"});
+    const Manifest::Group& stored = found->second;
+    if (stored.algorithm != group.algorithm.name()) {
+      refuse({"its algorithm for the group ", inQuotes(group.name), " is ", stored.algorithm,
+              ", but the optimizer's is ", group.algorithm.name()});
+    }
+    FittedGroup& fitted =
+        groups_.emplace_back(FittedGroup{settingsFrom(stored, group.algorithm), {}, common});
+    if (!stored.schedule) return;
+    fitted.schedule = readSchedule(*stored.schedule, group.name);
+    fitted.placed = registry_.tables.place(kName, *fitted.schedule);
+  }
+
+  void fitParameter(const Parameter& parameter) {
+    const std::string who = inQuotes(parameter.name);
+    const auto found = manifest_.parameters.find(parameter.name);
+    if (found == manifest_.parameters.end()) refuse({"tensor ", who, " is missing"});
+    const Manifest::Parameter& stored = found->second;
+    if (stored.sparse != (parameter.table != nullptr)) {
+      refuse({who, " is ", stored.sparse ? "sparse" : "dense", " in the file, but not here"});
+    }
+    if (const std::string& ours = registry_.groups[parameter.group].name;
+        stored.options.group != ours) {
+      refuse({who, " is in the group ", inQuotes(stored.options.group), " in the file, but in ",
+              inQuotes(ours), " here"});
+    }
+    const Algorithm& algorithm = groups_[parameter.group].algorithm;
+    checkSettings(file_.context(), algorithm, parameter.type());
+    parameter.checkOptions(file_.context(), algorithm, stored.options);
+
+    const auto inFile = [&](const State& state) {
+      return file_.header().tensors.contains(stateKey(parameter, state, manifest_.prefix));
+    };
+    items_.push_back(valueItem(parameter, manifest_.prefix));
+    for (const KeptState& state :
+         states_.emplace_back(parameter.statesFor(file_.context(), algorithm, inFile))) {
+      items_.push_back(stateItem(parameter, state, manifest_.prefix));
     }
   }
 
-  /// Returns whether the schedule has a tensor.
-  bool readSchedule() {
+  Schedule readSchedule(const Curve& curve, std::string_view group) {
     std::vector<double> table;
-    if (manifest_.curve.kind == Curve::Kind::kTable) {
-      const size_t stored = file_.tensor(scheduleKey(manifest_.prefix)).bytes.size();
-      table.resize(std::min<size_t>(stored / sizeof(double), Schedule::kMostCustomSteps));
-      const Slot slot = scheduleSlot(table, manifest_.prefix);
-      checkForm(slot);
-      file_.checksumOf(slot, &manifest_);
-      file_.copyInto(slot);
+    if (curve.kind == Curve::Kind::kTable) {
+      const std::string key = scheduleKey(group, manifest_.prefix);
+      table.resize(std::min<size_t>(file_.tensor(key).bytes.size() / sizeof(double),
+                                    Schedule::kMostCustomSteps));
+      const Item item = scheduleItem(key, table);
+      checkForm(item);
+      file_.checksumOf(item, &manifest_);
+      file_.copyInto(item);
+      ++scheduleTensors_;
     }
-    manifest_.setup.schedule = Schedule(manifest_.curve, std::move(table), file_.context());
-    return !manifest_.setup.schedule.table().empty();
+    return {curve, std::move(table), file_.context()};
   }
 
-  void checkForm(const Slot& slot) const {
-    const StoredTensor& stored = file_.tensor(slot.key);
-    if (stored.dtype != dtypeOf(slot.view.type) || stored.shape != slot.shape) file_.refuse(slot);
+  void checkForm(const Item& item) const {
+    const StoredTensor& stored = file_.tensor(item.key);
+    if (stored.dtype != dtypeOf(item.view.type) || stored.shape != item.shape) file_.refuse(item);
   }
 
-  Model& model_;
+  Registry& registry_;
   Reader file_;
   Manifest manifest_;
-  std::vector<Parameter> parameters_;
-  std::vector<Slot> slots_;
+  size_t scheduleTensors_ = 0;
+  Schedule schedule_;
+  // In the registry's order.
+  std::vector<FittedGroup> groups_;
+  std::vector<std::vector<KeptState>> states_;
+  std::vector<Item> items_;
 };
-
-/// Whether a stored tensor of any rank is this parameter. Equal sizes are not enough: they would
-/// let a transposed matrix in.
-bool fits(Shape stored, const Parameter& parameter) {
-  if (!holds(stored, parameter.value.getElementCnt())) return false;
-  if (Shape given = parameter.options.shape; !given.empty()) {
-    std::erase(given, 1);
-    std::erase(stored, 1);
-    return given == stored;
-  }
-  size_t rows = 1;
-  for (size_t i = 0; i < stored.size() && rows != parameter.value.getHeight(); ++i) {
-    rows *= stored[i];
-  }
-  return rows == parameter.value.getHeight();
-}
 
 }  // namespace
 
-void loadCheckpoint(Model& model, const std::filesystem::path& path) {
+void Optimizer::load(const std::filesystem::path& path) {
   std::optional<Restoration> restoration;
-  model.team().together([&] { restoration.emplace(model, path); });
-  model.team().agree(Restoration::kName, model, {static_cast<double>(restoration->identity())});
-  model.team().together([&] { restoration->apply(); });
-}
-
-void loadValues(Model& model, const std::filesystem::path& path) {
-  constexpr std::string_view kName = "Optimizer::loadWeights";
-  std::optional<Reader> file;
-  std::vector<Slot> slots;
   uint32_t identity = 0;
-  model.team().together([&] {
-    file.emplace(kName, path);
-    const std::string prefix = freePrefix(model.parameters());
-    for (const Parameter& parameter : model.parameters()) {
-      const Slot& slot = slots.emplace_back(valueSlot(parameter, prefix));
-      const StoredTensor& stored = file->tensor(slot.key);
-      const std::optional<ElementType> type = typeOfDtype(stored.dtype);
-      if (!type || !isFloating(*type) || !fits(stored.shape, parameter)) file->refuse(slot);
-    }
-    const Metadata& metadata = file->header().metadata;
-    std::optional<Manifest> manifest;
-    if (hasManifest(metadata)) manifest = decodeManifest(file->context(), metadata);
-    for (const Slot& slot : slots) {
-      const uint32_t sum = file->checksumOf(slot, manifest ? &*manifest : nullptr);
-      identity = checksum(std::as_bytes(std::span(&sum, 1)), identity);
-    }
-  });
-  model.team().agree(kName, model, {static_cast<double>(identity)});
-  model.team().together([&] {
-    model.engine().wait();
-    model.catchUp();  // or idle steps from before would land on the new weights
-    for (const Slot& slot : slots) file->copyInto(slot);
-    model.syncFromValues();
-    model.engine().wait();
-  });
+  registry().together([&] { identity = restoration.emplace(registry(), path).identity(); });
+  registry().agree(kName, {static_cast<double>(identity)});
+  registry().together([&] { restoration->apply(); });
 }
 
-}  // namespace gradstep::detail
+}  // namespace gradstep

@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "gradstep/optimizers/registry/Limits.h"
 #include "gradstep/utils/detail/Checksum.h"
 #include "gradstep/utils/detail/Json.h"
 
 namespace gradstep::detail {
 namespace {
 
-constexpr const char* kVersion = "1";
+constexpr const char* kVersion = "2";
 /// In Curve::Kind's order.
 constexpr std::array<std::string_view, 5> kCurveKinds{"constant", "cosine", "polynomial", "step",
                                                       "table"};
@@ -22,41 +23,58 @@ std::string hexOf(uint32_t number) {
   return digits.data();
 }
 
-Json encodeSettings(AlgorithmSettings settings) {
-  Json json;
-  for (const Field& field : fieldsOf(settings)) {
-    json[field.name] = field.number != nullptr ? Json(*field.number) : Json(*field.flag);
+JsonWriter encode(const Curve& curve) {
+  return JsonWriter()
+      .add("kind", kCurveKinds[static_cast<size_t>(curve.kind)])
+      .add("warmupSteps", curve.warmupSteps)
+      .add("steps", curve.steps)
+      .add("finalFactor", curve.finalFactor)
+      .add("power", curve.power)
+      .add("gamma", curve.gamma);
+}
+
+JsonWriter encode(const Clock::Scaling& loss) {
+  return JsonWriter()
+      .add("scale", loss.scale)
+      .add("goodSteps", loss.goodSteps)
+      .add("initialScale", loss.scaler.initialScale)
+      .add("minScale", loss.scaler.minScale)
+      .add("growthFactor", loss.scaler.growthFactor)
+      .add("backoffFactor", loss.scaler.backoffFactor)
+      .add("growthInterval", loss.scaler.growthInterval);
+}
+
+JsonWriter encode(const Manifest::Group& group) {
+  JsonWriter settings;
+  for (const auto& [name, value] : group.settings) {
+    settings.add(name, std::visit([](auto held) { return Json(held); }, value));
   }
+  JsonWriter json;
+  json.add("algorithm", group.algorithm).addObject("settings", settings);
+  if (group.schedule) json.addObject("schedule", encode(*group.schedule));
   return json;
 }
 
-Json encodeCurve(const Curve& curve) {
-  return {{"kind", kCurveKinds[static_cast<size_t>(curve.kind)]},
-          {"warmupSteps", curve.warmupSteps},
-          {"steps", curve.steps},
-          {"finalFactor", curve.finalFactor},
-          {"power", curve.power},
-          {"gamma", curve.gamma}};
-}
-
-Json encodeScaler(const LossScaler& scaler, const Progress& progress) {
-  return {{"scale", progress.lossScale},
-          {"goodSteps", progress.goodSteps},
-          {"initialScale", scaler.initialScale},
-          {"minScale", scaler.minScale},
-          {"growthFactor", scaler.growthFactor},
-          {"backoffFactor", scaler.backoffFactor},
-          {"growthInterval", scaler.growthInterval}};
-}
-
-Json encodeParameter(const Manifest::Entry& entry) {
-  Json json{{"rateScale", entry.options.rateScale},
-            {"trustRatio", entry.options.trustRatio},
-            {"sparse", entry.sparse},
-            {"stepsBefore", entry.stepsBefore}};
-  if (entry.options.weightDecay) json["weightDecay"] = *entry.options.weightDecay;
+JsonWriter encode(const Manifest::Parameter& parameter) {
+  JsonWriter json;
+  json.add("group", parameter.options.group)
+      .add("rateScale", parameter.options.rateScale)
+      .add("trustRatio", parameter.options.trustRatio)
+      .add("sparse", parameter.sparse)
+      .add("step", parameter.record.steps);
+  if (parameter.options.weightDecay) json.add("weightDecay", *parameter.options.weightDecay);
+  if (parameter.sparse) json.add("age", parameter.record.age);
   return json;
 }
+
+template <class Map>
+std::string encodeAll(const Map& map) {
+  JsonWriter json;
+  for (const auto& [name, item] : map) json.addObject(name, encode(item));
+  return json.text();
+}
+
+const Json::object_t& membersOf(const Json& json) { return json.get_ref<const Json::object_t&>(); }
 
 class Decoder {
  public:
@@ -67,9 +85,9 @@ class Decoder {
     if (!hasManifest(metadata_)) {
       fail(context_, {"it is not a gradstep checkpoint; loadWeights reads plain weights"});
     }
-    if (text("version") != kVersion) {
+    if (!isFormat1() && text("version") != kVersion) {
       fail(context_, {"its format version is ", inQuotes(text("version")),
-                      ", but this release reads version ", kVersion});
+                      ", but this release reads versions up to ", kVersion});
     }
     Metadata copy = metadata_;
     if (hexOf(seal(copy)) != text("checksum")) {
@@ -78,36 +96,70 @@ class Decoder {
   }
 
   Manifest manifest() const {
-    const Json rounding = json("rounding");
-    const OptimizerOptions options{
-        rounding.at("stochastic").get<bool>() ? Rounding::kStochastic : Rounding::kMasterCopy,
-        countOf(context_, "seed", rounding.at("seed"))};
-    Manifest result{{settings(), options}, curve(), {steps("step", json("step"))}, text("prefix")};
-    checkStepCount(context_, result.progress.steps);
-    if (const Json stored = json("lossScaler"); !stored.is_null()) {
-      result.setup.scaler = scaler(stored, result.progress);
-    }
-    const Json parameters = json("parameters");
-    for (const auto& item : parameters.items()) result.parameters[item.key()] = entry(item.value());
-    const Json checksums = json("crc32");
-    for (const auto& item : checksums.items()) {
-      const auto digits = item.value().get<std::string>();
-      result.checksums[item.key()] =
-          static_cast<uint32_t>(std::strtoul(digits.c_str(), nullptr, 16));
+    const JsonDocument rounding = json("rounding");
+    const JsonDocument scaler = json("lossScaler");
+    const bool stochastic = rounding.root().at("stochastic");
+    const bool hasScaler = !scaler.root().is_null();
+    Manifest result{stochastic ? Rounding::kStochastic : Rounding::kMasterCopy,
+                    {.steps = stepCount("step", json("step").root()),
+                     .loss = hasScaler ? scaling(scaler.root()) : Clock::Scaling{},
+                     .seed = countOf(context_, "seed", rounding.root().at("seed"))},
+                    hasScaler,
+                    curve(json("schedule").root()),
+                    text("prefix")};
+    isFormat1() ? readFormat1(result) : readFormat2(result);
+    const JsonDocument checksums = json("crc32");
+    for (const auto& [key, digits] : membersOf(checksums.root())) {
+      result.checksums[key] =
+          static_cast<uint32_t>(std::strtoul(digits.get<std::string>().c_str(), nullptr, 16));
     }
     return result;
   }
 
  private:
+  bool isFormat1() const { return text("version") == "1"; }
+
+  void readFormat2(Manifest& result) const {
+    result.clock.startingSteps = stepCount("startingStep", json("startingStep").root());
+    const JsonDocument groups = json("groups");
+    for (const auto& [name, stored] : membersOf(groups.root())) {
+      Manifest::Group& made = result.groups[name] =
+          group(stored.at("algorithm"), stored.at("settings"));
+      if (stored.contains("schedule")) made.schedule = curve(stored.at("schedule"));
+    }
+    const JsonDocument parameters = json("parameters");
+    for (const auto& [name, stored] : membersOf(parameters.root())) {
+      Manifest::Parameter& made = result.parameters[name] = parameter(stored, stored.at("group"));
+      made.record.steps = stepCount("a parameter's step", stored.at("step"));
+      if (made.sparse) made.record.age = stepCount("a table's age", stored.at("age"));
+    }
+  }
+
+  /// Format 1 has one algorithm and one count. Bias corrections and the rows' last steps followed
+  /// that count, so every tensor takes it. The two algorithms that treat a first step apart have no
+  /// bias correction, and counted from the step at which a dense tensor was added.
+  void readFormat1(Manifest& result) const {
+    const std::string& algorithm = text("algorithm");
+    const bool countsFromAdding = algorithm == "rmsprop" || algorithm == "decayed_adagrad";
+    const std::string only(kDefaultGroup);
+    const int64_t now = result.clock.steps;
+    result.groups[only] = group(algorithm, json("settings").root());
+    const JsonDocument parameters = json("parameters");
+    for (const auto& [name, stored] : membersOf(parameters.root())) {
+      Manifest::Parameter& made = result.parameters[name] = parameter(stored, only);
+      const int64_t addedAt = steps("stepsBefore", stored.at("stepsBefore"));
+      const bool own = countsFromAdding && !made.sparse && addedAt <= now;
+      made.record = {.steps = own ? now - addedAt : now, .age = now};
+    }
+  }
+
   const std::string& text(std::string_view field) const {
     const auto found = metadata_.find(keyOf(field));
     if (found == metadata_.end()) fail(context_, {"its metadata lacks ", keyOf(field)});
     return found->second;
   }
 
-  Json json(std::string_view field) const {
-    return JsonDocument(context_, keyOf(field), text(field)).root();
-  }
+  JsonDocument json(std::string_view field) const { return {context_, keyOf(field), text(field)}; }
 
   int64_t steps(std::string_view what, const Json& value) const {
     const uint64_t count = countOf(context_, what, value);
@@ -115,19 +167,25 @@ class Decoder {
     return static_cast<int64_t>(count);
   }
 
-  AlgorithmSettings settings() const {
-    AlgorithmSettings result = findAlgorithm(context_, text("algorithm"));
-    const Json stored = json("settings");
-    for (const Field& field : fieldsOf(result)) {
-      if (field.number != nullptr) stored.at(field.name).get_to(*field.number);
-      if (field.flag != nullptr) stored.at(field.name).get_to(*field.flag);
+  int64_t stepCount(std::string_view what, const Json& value) const {
+    const int64_t count = steps(what, value);
+    checkStepCount(context_, count);
+    return count;
+  }
+
+  static Manifest::Group group(const std::string& algorithm, const Json& settings) {
+    Manifest::Group result{algorithm, {}, {}};
+    for (const auto& [name, value] : membersOf(settings)) {
+      if (value.is_boolean()) {
+        result.settings[name] = value.get<bool>();
+      } else {
+        result.settings[name] = value.get<double>();
+      }
     }
-    checkSettings(context_, result, ElementType::kDouble);
     return result;
   }
 
-  Curve curve() const {
-    const Json stored = json("schedule");
+  Curve curve(const Json& stored) const {
     const auto name = stored.at("kind").get<std::string>();
     const auto* const kind = std::find(kCurveKinds.begin(), kCurveKinds.end(), name);
     if (kind == kCurveKinds.end()) fail(context_, {"no schedule is named ", inQuotes(name)});
@@ -139,26 +197,22 @@ class Decoder {
             stored.at("gamma")};
   }
 
-  LossScaler scaler(const Json& stored, Progress& progress) const {
-    const LossScaler result{
+  Clock::Scaling scaling(const Json& stored) const {
+    const LossScaler scaler{
         stored.at("initialScale"), stored.at("growthFactor"), stored.at("backoffFactor"),
         steps("growthInterval", stored.at("growthInterval")), stored.at("minScale")};
     const double scale = stored.at("scale");
-    checkScaler(context_, result);
+    checkScaler(context_, scaler);
     checkScalar(context_, "the loss scale", scale, kLossScale);
-    progress.lossScale = static_cast<float>(scale);
-    progress.goodSteps = steps("goodSteps", stored.at("goodSteps"));
-    checkStepCount(context_, progress.goodSteps);
-    return result;
+    return {scaler, stepCount("goodSteps", stored.at("goodSteps")), static_cast<float>(scale)};
   }
 
-  Manifest::Entry entry(const Json& stored) const {
-    ParameterOptions options;
-    stored.at("rateScale").get_to(options.rateScale);
-    stored.at("trustRatio").get_to(options.trustRatio);
+  static Manifest::Parameter parameter(const Json& stored, const std::string& group) {
+    ParameterOptions options{
+        .rateScale = stored.at("rateScale"), .trustRatio = stored.at("trustRatio"), .group = group};
     if (stored.contains("weightDecay"))
       options.weightDecay = stored.at("weightDecay").get<double>();
-    return {options, stored.at("sparse"), steps("stepsBefore", stored.at("stepsBefore"))};
+    return {options, stored.at("sparse"), {}};
   }
 
   const std::string& context_;
@@ -180,26 +234,23 @@ uint32_t seal(Metadata& metadata) {
 }
 
 Metadata encodeManifest(const Manifest& manifest) {
-  const Setup& setup = manifest.setup;
-  Json parameters = Json::object();
-  for (const auto& [name, entry] : manifest.parameters) parameters[name] = encodeParameter(entry);
-  Json checksums = Json::object();
-  for (const auto& [key, sum] : manifest.checksums) checksums[key] = hexOf(sum);
-  const Json rounding{{"stochastic", setup.options.rounding == Rounding::kStochastic},
-                      {"seed", setup.options.seed}};
-  const Json scaler = setup.scaler ? encodeScaler(*setup.scaler, manifest.progress) : Json();
+  const Clock& clock = manifest.clock;
+  JsonWriter checksums;
+  for (const auto& [key, sum] : manifest.checksums) checksums.add(key, hexOf(sum));
+  JsonWriter rounding;
+  rounding.add("stochastic", manifest.rounding == Rounding::kStochastic).add("seed", clock.seed);
 
   Metadata metadata{{"format", "pt"},  // loaders built on PyTorch look for this
                     {keyOf("version"), kVersion},
-                    {keyOf("algorithm"), factsOf(setup.settings).name},
-                    {keyOf("step"), std::to_string(manifest.progress.steps)},
-                    {keyOf("settings"), encodeSettings(setup.settings).dump()},
-                    {keyOf("schedule"), encodeCurve(manifest.curve).dump()},
-                    {keyOf("lossScaler"), scaler.dump()},
-                    {keyOf("rounding"), rounding.dump()},
-                    {keyOf("parameters"), parameters.dump()},
+                    {keyOf("step"), std::to_string(clock.steps)},
+                    {keyOf("startingStep"), std::to_string(clock.startingSteps)},
+                    {keyOf("groups"), encodeAll(manifest.groups)},
+                    {keyOf("schedule"), encode(manifest.schedule).text()},
+                    {keyOf("lossScaler"), manifest.hasScaler ? encode(clock.loss).text() : "null"},
+                    {keyOf("rounding"), rounding.text()},
+                    {keyOf("parameters"), encodeAll(manifest.parameters)},
                     {keyOf("prefix"), manifest.prefix},
-                    {keyOf("crc32"), checksums.dump()}};
+                    {keyOf("crc32"), checksums.text()}};
   seal(metadata);
   return metadata;
 }

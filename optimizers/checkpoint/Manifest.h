@@ -1,33 +1,44 @@
 #pragma once
 
+#include <variant>
+
+#include "gradstep/optimizers/Options.h"
 #include "gradstep/optimizers/checkpoint/Safetensors.h"
-#include "gradstep/optimizers/model/Setup.h"
-#include "gradstep/optimizers/step/Control.h"
+#include "gradstep/optimizers/step/Entries.h"
 
 namespace gradstep::detail {
 
-/// What a checkpoint holds beside its tensors. It is stored in the file's metadata.
+/// What a checkpoint holds beside its tensors. It is stored in the file's metadata. A custom
+/// schedule's factors are a tensor, so only curves are here.
 struct Manifest {
-  struct Entry {
-    ParameterOptions options;  ///< without the shape, which the tensor itself has
-    bool sparse;
-    int64_t stepsBefore;
+  struct Group {
+    std::string algorithm;
+    std::map<std::string, std::variant<double, bool>, std::less<>> settings;
+    std::optional<Curve> schedule;
   };
 
-  /// The values of a custom schedule are a tensor, so `setup.schedule` is not stored; `curve` is.
-  Setup setup;
-  Curve curve;
-  Progress progress;
+  struct Parameter {
+    ParameterOptions options;  ///< without the shape, which the tensor itself has
+    bool sparse;
+    TensorRecord record;
+  };
+
+  Rounding rounding;
+  Clock clock;
+  bool hasScaler;
+  Curve schedule;
   /// Starts the key of every tensor that is not a value, and no parameter's name.
   std::string prefix;
-  std::map<std::string, Entry> parameters{};
+  std::map<std::string, Group> groups{};
+  std::map<std::string, Parameter> parameters{};
   std::map<std::string, uint32_t> checksums{};
 };
 
 /// Its size does not depend on the checksums' values.
 Metadata encodeManifest(const Manifest& manifest);
 bool hasManifest(const Metadata& metadata);
-/// Checks the version, the metadata's own checksum and every number's domain.
+/// Reads any version of the format. Checks the metadata's own checksum and every number's domain,
+/// but for the settings', which only their algorithm knows.
 Manifest decodeManifest(const std::string& context, const Metadata& metadata);
 
 /// Sets the metadata's own checksum, and returns it.

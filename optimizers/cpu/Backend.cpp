@@ -1,9 +1,9 @@
 #include "gradstep/optimizers/step/Backend.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "gradstep/optimizers/cpu/Chunks.h"
+#include "gradstep/optimizers/step/Planning.h"
 
 namespace gradstep::detail {
 namespace cpu {
@@ -11,73 +11,74 @@ namespace {
 
 constexpr size_t kBytesPerElement = 16;  // of a typical update, to choose a thread count
 
-/// Calls `body` on this thread's even share of a sparse tensor's chunks.
+/// Calls `body` on this thread's even share of a tensor's chunks.
 template <class Body>
-void forRowShare(const Job& job, const SparseGrad& sparse, Worker worker, const Body& body) {
-  const Range all = job.tensors[sparse.tensor].chunks;
-  const Range share = worker.share(all.size());
-  if (share.size() == 0) return;
-  body({job, sparse.tensor, {all.begin + share.begin, all.begin + share.end}, &sparse});
+void forShareOf(const TensorEntry& tensor, const SparseGrad* sparse, Worker worker,
+                const Body& body) {
+  const Range share = worker.share(tensor.chunks.size());
+  if (share.size() > 0) body({tensor, share.shifted(tensor.chunks.begin), sparse});
 }
 
 /// The passes of a step. Every thread of one parallel region runs them all; without a region, each
 /// pass opens its own.
 class Passes {
  public:
-  Passes(const Job& job, size_t threads, const Worker* region)
-      : job_(job), tables_(job.tables), threads_(threads), region_(region) {}
+  Passes(const Step& step, size_t threads, const Worker* region)
+      : step_(step), tensors_(step.hostTensors), threads_(threads), region_(region) {}
 
-  /// An algorithm with norms takes them and updates in waves that fit in cache.
+  /// Algorithms with norms take them and update in waves that fit in cache.
   Range waveFrom(size_t first) const {
     constexpr size_t kWorkPerThread = size_t{1} << 18;
-    const size_t count = job_.tensors.size();
-    if (job_.norms == 0 || job_.exchange != nullptr) return {first, count};
-    const size_t limit = job_.tensors[first].workBefore + kWorkPerThread * threads_;
+    if (step_.taken(Measuring::kForFactors) == 0 || step_.transport != nullptr) {
+      return {first, tensors_.size()};
+    }
+    const size_t limit = tensors_[first].workBefore + kWorkPerThread * threads_;
     return {first, std::max(first + 1, firstEndingAfter(limit))};
   }
 
-  void measure(Range wave, NormSet norms, bool planned) const {
-    if (planned && skipped()) return;
+  void measure(Range wave, Measuring when) const {
+    if (when == Measuring::kForFactors && !step_.updates()) return;
     onAll([&](Worker worker) {
-      forEachShare(wave, worker, [&](const ChunkWork& work) { measureChunks(work, norms); });
+      ChunkWorker chunkWorker(step_);
+      forEachShare(wave, worker, [&](const Chunks& chunks) {
+        chunkWorker.measure(chunks, step_.taken(chunks.tensor, when));
+      });
     });
+    const NormSet norms = step_.taken(when);
     forEachTensor(wave, [&](size_t index) {
-      const Range chunks = job_.tensors[index].chunks;
-      for (unsigned norm = 0; norm < kNormCount; ++norm) {
-        if ((norms & setOf(norm)) == 0) continue;
-        tables_.ofTensor(norm, index) = sum(tables_.chunkSums + norm * tables_.chunkCount, chunks);
-      }
+      forEachNorm(norms, [&](NormSet norm) {
+        step_.ofTensors(norm)[index] =
+            sum(step_.ofChunks(norm), step_.measuredChunks(tensors_[index], norm, when));
+      });
     });
-    if (job_.exchange != nullptr) job_.exchangeSums(norms);
   }
 
   void plan() const {
     onAll([&](Worker worker) {
       if (worker.index != 0) return;
-      const Range summed{0, job_.request.takeNorm ? job_.tensors.size() : 0};
-      const SumSquares* sums = tables_.tensorSums + kGradientNorm * tables_.tensorCount;
-      *tables_.outcome = planStep(*tables_.control, job_.request, sum(sums, summed));
+      const Range summed{0, step_.request.takeNorm ? tensors_.size() : 0};
+      decide(step_, sum(step_.ofTensors(kGradientNorm), summed));
+      announce(step_, 0, 1);
     });
   }
 
   void setFactors(Range wave) const {
-    if (skipped()) return;
-    const auto set = std::visit([]<class S>(const S&) { return &setFactor<S>; }, *job_.settings);
-    forEachTensor(wave, [&](size_t index) { set(tables_, index); });
+    forEachTensor(wave, [&](size_t index) {
+      if (const auto set = tensors_[index].algorithm->onCpu->factor) set(step_, index);
+    });
   }
 
   void update(Range wave) const {
     const auto body = [&](Worker worker) {
       const FloatMode mode(Subnormals::kFlush);
-      forEachShare(wave, worker, updateChunks);
+      ChunkWorker chunkWorker(step_);
+      forEachShare(wave, worker, [&](const Chunks& chunks) { chunkWorker.update(chunks); });
     };
     // The next wave has other tensors, so no thread need wait for this one.
     region_ != nullptr ? body(*region_) : onAll(body);
   }
 
  private:
-  bool skipped() const { return tables_.control->plan.skipped; }
-
   static SumSquares sum(const SumSquares* sums, Range range) {
     SumSquares total{};
     for (size_t i = range.begin; i < range.end; ++i) total.add(sums[i]);
@@ -98,9 +99,10 @@ class Passes {
   }
 
   size_t firstEndingAfter(size_t work) const {
-    const auto found = std::partition_point(job_.tensors.begin(), job_.tensors.end(),
-                                            [&](const Tensor& t) { return t.workAfter() <= work; });
-    return static_cast<size_t>(found - job_.tensors.begin());
+    const auto found =
+        std::partition_point(tensors_.begin(), tensors_.end(),
+                             [&](const TensorEntry& t) { return t.workAfter() <= work; });
+    return static_cast<size_t>(found - tensors_.begin());
   }
 
   /// Calls `body` on the chunks that start in this thread's even share of the wave's work. A
@@ -108,66 +110,82 @@ class Passes {
   template <class Body>
   void forEachShare(Range wave, Worker worker, const Body& body) const {
     if (wave.size() == 0) return;
-    const size_t base = job_.tensors[wave.begin].workBefore;
-    const Range share = worker.share(job_.tensors[wave.end - 1].workAfter() - base);
-    for (size_t i = firstEndingAfter(base + share.begin); i < wave.end; ++i) {
-      const Tensor& tensor = job_.tensors[i];
-      if (tensor.workBefore >= base + share.end) break;
+    const size_t base = tensors_[wave.begin].workBefore;
+    const Range share = worker.share(tensors_[wave.end - 1].workAfter() - base).shifted(base);
+    for (size_t i = firstEndingAfter(share.begin); i < wave.end; ++i) {
+      const TensorEntry& tensor = tensors_[i];
+      if (tensor.workBefore >= share.end) break;
       const auto chunkAt = [&](size_t work) {
-        const size_t offset = atLeast(base + work, tensor.workBefore) - tensor.workBefore;
+        const size_t offset = atLeast(work, tensor.workBefore) - tensor.workBefore;
         return atMost(tensor.chunks.begin + ceilDiv(offset, tensor.chunkSize), tensor.chunks.end);
       };
       const Range chunks{chunkAt(share.begin), chunkAt(share.end)};
-      if (!tensor.sparse && chunks.size() > 0) body({job_, i, chunks, nullptr});
+      if (tensor.hasGrad && !tensor.sparse && chunks.size() > 0) body({tensor, chunks, nullptr});
     }
-    for (const SparseGrad& sparse : job_.sparse) {
-      if (wave.contains(sparse.tensor)) forRowShare(job_, sparse, worker, body);
+    for (const SparseGrad& sparse : step_.sparse) {
+      if (wave.contains(sparse.tensor)) forShareOf(tensors_[sparse.tensor], &sparse, worker, body);
     }
   }
 
-  const Job& job_;
-  const Tables& tables_;
+  const Step& step_;
+  std::span<const TensorEntry> tensors_;
   size_t threads_;
   const Worker* region_;
 };
 
-size_t elementsOf(const Job& job, const SparseGrad& sparse) {
-  return sparse.count * job.tensors[sparse.tensor].value.width;
+size_t sparseElementsOf(const Step& step) {
+  size_t elements = 0;
+  for (const SparseGrad& rows : step.sparse) {
+    elements += rows.count * step.hostTensors[rows.tensor].value.width;
+  }
+  return elements;
 }
 
 class Backend final : public StepBackend {
  public:
-  void step(const Job& job) const override {
-    size_t elements = job.tensors.empty() ? 0 : job.tensors.back().workAfter();
-    for (const SparseGrad& sparse : job.sparse) elements += elementsOf(job, sparse);
-    const size_t threads = threadsFor(elements * kBytesPerElement);
-    const auto run = [&](const Worker* region) {
-      Passes passes(job, threads, region);
-      takeStep(job, passes);
-    };
+  void step(const Step& step) const override {
+    const size_t dense = step.hostTensors.empty() ? 0 : step.hostTensors.back().workAfter();
+    const size_t threads = threadsFor((dense + sparseElementsOf(step)) * kBytesPerElement);
     // An exchange may throw, and belongs to the calling thread: it stays outside any region.
-    if (job.exchange != nullptr) return run(nullptr);
-    parallel(threads, Subnormals::kKeep, [&](Worker worker) { run(&worker); });
+    if (step.transport != nullptr) return takeStep(step, Passes(step, threads, nullptr));
+    parallel(threads, Subnormals::kKeep,
+             [&](Worker worker) { takeStep(step, Passes(step, threads, &worker)); });
   }
 
-  void catchUp(const Job& job, const SparseGrad& rows) const override {
-    parallel(threadsFor(elementsOf(job, rows) * kBytesPerElement), Subnormals::kFlush,
-             [&](Worker worker) { forRowShare(job, rows, worker, updateChunks); });
+  void runRule(const Step& step, size_t index) const override {
+    const TensorEntry& tensor = step.hostTensors[index];
+    const size_t elements = tensor.sparse ? sparseElementsOf(step) : tensor.range.size();
+    parallel(threadsFor(elements * kBytesPerElement), Subnormals::kFlush, [&](Worker worker) {
+      forShareOf(tensor, tensor.sparse ? step.sparse.data() : nullptr, worker,
+                 [&](const Chunks& chunks) { ChunkWorker(step).update(chunks); });
+    });
+  }
+
+  size_t sparseChunks() const override { return 64; }
+
+  void listRows(const View& indices, size_t /*height*/, size_t first,
+                RowPairs& list) const override {
+    for (size_t i = 0; i < indices.size(); ++i) {
+      list.rows.data()[first + i] = indexAt(indices, i);
+      list.order.data()[first + i] = static_cast<int64_t>(first + i);
+    }
+  }
+
+  size_t sortScratchBytes(Device /*device*/, size_t /*count*/, size_t /*height*/) const override {
+    return 0;
   }
 
   /// A radix sort: unlike std::stable_sort it needs no memory of its own.
-  void sortRows(std::string_view /*function*/, const View& indices, size_t height,
-                RowSort& sort) const override {
+  void sortRows(size_t count, size_t height, RowPairs& list, RowPairs& sorted,
+                std::byte* /*scratch*/) const override {
     constexpr unsigned kBits = 11;
-    const size_t count = indices.size();
-    for (size_t i = 0; i < count; ++i) sort.rows.data()[i] = indexAt(indices, i);
-    std::iota(sort.order.data(), sort.order.data() + count, 0);
-
+    std::swap(list, sorted);
     for (unsigned shift = 0; shift < 64 && (height - 1) >> shift != 0; shift += kBits) {
-      const int64_t* const rows = sort.rows.data();
-      const int64_t* const order = sort.order.data();
-      int64_t* const sortedRows = sort.spareRows.data();
-      int64_t* const sortedOrder = sort.spareOrder.data();
+      std::swap(list, sorted);  // each digit's pass starts from the last one's result
+      const int64_t* const rows = list.rows.data();
+      const int64_t* const order = list.order.data();
+      int64_t* const sortedRows = sorted.rows.data();
+      int64_t* const sortedOrder = sorted.order.data();
       const auto digit = [=](size_t i) { return size_t(rows[i] >> shift) % (1U << kBits); };
       std::array<size_t, 1U << kBits> next{};
       for (size_t i = 0; i < count; ++i) ++next[digit(i)];
@@ -178,8 +196,6 @@ class Backend final : public StepBackend {
         sortedRows[place] = rows[i];
         sortedOrder[place] = order[i];
       }
-      std::swap(sort.rows, sort.spareRows);
-      std::swap(sort.order, sort.spareOrder);
     }
   }
 
@@ -187,7 +203,9 @@ class Backend final : public StepBackend {
     std::memcpy(to, from, bytes);
   }
 
-  size_t sparseChunks() const override { return 64; }
+  /// The host's entries are the CPU's own.
+  void postGradients(Device /*device*/, TensorEntry* /*to*/,
+                     std::span<const TensorEntry> /*from*/) const override {}
 };
 
 }  // namespace

@@ -22,49 +22,49 @@ struct Add {
   void operator()(T& sum, T x) const { sum += x; }
 };
 
+/// The work on some chunks whose arithmetic is in T.
 template <class T>
-class ChunkWorker {
+class ChunksIn {
  public:
-  explicit ChunkWorker(const ChunkWork& work)
-      : work_(work),
-        tables_(work.job.tables),
-        control_(*tables_.control),
-        tensor_(tables_.tensors[work.tensor]) {}
+  ChunksIn(const Step& step, const Chunks& chunks, CurrentRule<T>& rule)
+      : step_(step),
+        tensor_(chunks.tensor),
+        chunks_(chunks.range),
+        sparse_(chunks.sparse),
+        rule_(rule) {}
 
   void measure(NormSet norms) {
-    if ((norms & setOf(kDirectionNorm)) != 0) return measureDirection();
-    for (size_t chunk = work_.chunks.begin; chunk < work_.chunks.end; ++chunk) {
-      if ((norms & setOf(kValueNorm)) != 0) {
-        tables_.ofChunk(kValueNorm, chunk) = valueSquares(tensor_.elementsOf(chunk));
+    const bool withDirection = (norms & kDirectionNorm) != 0;
+    if (withDirection) measureDirection();
+    for (size_t chunk = chunks_.begin; chunk < chunks_.end; ++chunk) {
+      if ((norms & kValueNorm) != 0 && !withDirection) {
+        const auto [weights, first] = tensor_.weights();
+        step_.ofChunks(kValueNorm)[chunk] =
+            sumSquares(weights, tensor_.elementsOf(chunk).shifted(first));
       }
-      if ((norms & setOf(kGradientNorm)) != 0) {
-        tables_.ofChunk(kGradientNorm, chunk) =
-            work_.sparse != nullptr ? rowSquares(chunk)
-                                    : sumSquares(tensor_.grad, tensor_.elementsOf(chunk));
+      if ((norms & kGradientNorm) != 0) {
+        step_.ofChunks(kGradientNorm)[chunk] =
+            sparse_ != nullptr ? rowSquares(chunk) : gradientSquares(tensor_.elementsOf(chunk));
       }
     }
   }
 
   void update() {
-    const bool catchingUp = work_.sparse != nullptr && work_.sparse->grad.data == nullptr;
-    if (work_.sparse != nullptr) {
-      if (catchingUp || !control_.plan.skipped) updateRows(catchingUp);
-      return;
-    }
-    const Range elements{tensor_.elementsOf(work_.chunks.begin).begin,
-                         tensor_.elementsOf(work_.chunks.end - 1).end};
-    const bool zeroGrad = work_.job.request.zeroGrad;
-    if (control_.plan.skipped) return zeroGrad ? zeroElements(tensor_.grad, elements) : void();
+    if (sparse_ != nullptr) return step_.updates() ? updateRows() : void();
+    const Range elements{tensor_.elementsOf(chunks_.begin).begin,
+                         tensor_.elementsOf(chunks_.end - 1).end};
+    const bool zeroGrad = step_.request.zeroGrad;
+    if (!step_.updates()) return zeroGrad ? zeroElements(tensor_.grad, elements) : void();
 
-    const BoundRule<T> rule = bind(context());
-    Tiles<T> tiles(control_, tensor_, rule.stateCount());
+    rule_.bind(tensor_, step_.contextOf(tensor_));
+    Tiles<T> tiles(*step_.clock, tensor_, rule_.stateCount());
     // Zeroing follows closely enough to find the gradient still in L1.
     const size_t longest = zeroGrad ? 2 * kTileSize : elements.size();
     Range rest = elements;
-    if (tiles.paired()) {
+    if (rule_.takesPairs() && tiles.paired()) {
       rest.begin = elements.end - elements.size() % 2;
       forEachTile({elements.begin, rest.begin}, longest, [&](Range tile) {
-        rule.update(tiles.pairs(tile));
+        rule_.update(tiles.pairs(tile));
         if (zeroGrad) zeroElements(tensor_.grad, tile);
       });
     }
@@ -72,7 +72,7 @@ class ChunkWorker {
     forEachTile(rest, direct ? longest : kTileSize, [&](Range tile) {
       if (!direct) tiles.prefetch(ahead(tile, elements));
       const Run<T> run = tiles.load(tile, tiles.gradient(tile));
-      rule.update(run);
+      rule_.update(run);
       tiles.store(tile, run);
       if (zeroGrad) zeroElements(tensor_.grad, tile);
     });
@@ -84,44 +84,42 @@ class ChunkWorker {
     return {atMost(tile.begin + kDistance, all.end - 1), atMost(tile.end + kDistance, all.end)};
   }
 
-  StepContext context() const {
-    return contextOf(control_, tensor_, work_.job.norms != 0 ? tables_.factors[work_.tensor] : 0);
-  }
-
-  BoundRule<T> bind(const StepContext& context) const {
-    return {*work_.job.settings, control_, tensor_, context};
-  }
-
-  SumSquares valueSquares(Range elements) const {
-    if (tensor_.master.data != nullptr) return sumSquares(tensor_.master, elements);
-    const size_t first = tensor_.range.begin;
-    return sumSquares(tensor_.value, {first + elements.begin, first + elements.end});
+  /// As the rule will see it: a double that is too large for a float tensor makes the norm
+  /// infinite.
+  SumSquares gradientSquares(Range elements) const {
+    if (arithmeticType(tensor_.grad.type) == kTypeOf<T>) return sumSquares(tensor_.grad, elements);
+    SumSquares squares{};
+    forEachTile(elements, kTileSize, [&](Range tile) {
+      T buffer[kTileSize];
+      squares.add(squaresOf(stage(tensor_.grad, tile, buffer), tile.size()));
+    });
+    return squares;
   }
 
   /// The direction comes out of the rule, so it is computed as the update computes it.
   void measureDirection() {
     const FloatMode mode(Subnormals::kFlush);
-    const BoundRule<T> rule = bind(contextOf(control_, tensor_, 0));
-    Tiles<T> tiles(control_, tensor_, rule.stateCount());
-    for (size_t chunk = work_.chunks.begin; chunk < work_.chunks.end; ++chunk) {
+    rule_.bind(tensor_, step_.contextOf(tensor_));
+    Tiles<T> tiles(*step_.clock, tensor_, rule_.stateCount());
+    for (size_t chunk = chunks_.begin; chunk < chunks_.end; ++chunk) {
       SumSquares values{};
       SumSquares directions{};
       forEachTile(tensor_.elementsOf(chunk), kTileSize, [&](Range tile) {
         alignas(64) T direction[kTileSize];
         tiles.prefetch(ahead(tile, {0, tensor_.range.size()}));
         const Run<T> run = tiles.load(tile, tiles.gradient(tile));
-        rule.direction(run, direction);
+        rule_.direction(run, direction);
         values.add(squaresOf(run.value, run.count));
         directions.add(squaresOf(direction, run.count));
       });
-      tables_.ofChunk(kValueNorm, chunk) = values;
-      tables_.ofChunk(kDirectionNorm, chunk) = directions;
+      step_.ofChunks(kValueNorm)[chunk] = values;
+      step_.ofChunks(kDirectionNorm)[chunk] = directions;
     }
   }
 
   /// Some columns of the sum of a group's gradient rows.
   const T* mergedGradient(Range group, Range cols, T* buffer) const {
-    const SparseGrad& sparse = *work_.sparse;
+    const SparseGrad& sparse = *sparse_;
     const auto source = [&](size_t entry) {
       return Range{sparse.sourceOf(entry) + cols.begin, sparse.sourceOf(entry) + cols.end};
     };
@@ -137,10 +135,10 @@ class ChunkWorker {
   }
 
   SumSquares rowSquares(size_t chunk) const {
-    const Range entries = work_.sparse->entriesOf(tensor_, chunk);
+    const Range entries = sparse_->entriesOf(tensor_, chunk);
     SumSquares squares{};
     for (size_t entry = entries.begin; entry < entries.end; ++entry) {
-      const Range group = work_.sparse->groupOf(entry);
+      const Range group = sparse_->groupOf(entry);
       if (group.size() == 0) continue;
       forEachTile({0, tensor_.value.width}, kTileSize, [&](Range cols) {
         T buffer[kTileSize];
@@ -152,7 +150,7 @@ class ChunkWorker {
 
   /// Rows lie scattered, so the hardware cannot guess the next one.
   void prefetchRow(const Tiles<T>& tiles, size_t entry) const {
-    const SparseGrad& sparse = *work_.sparse;
+    const SparseGrad& sparse = *sparse_;
     const size_t cols = atMost(tensor_.value.width, kTileSize);
     const size_t first = sparse.rowOf(entry) * tensor_.value.width;
     tiles.prefetch({first, first + cols});
@@ -160,15 +158,14 @@ class ChunkWorker {
     Tiles<T>::prefetch(sparse.grad, {sparse.sourceOf(entry), sparse.sourceOf(entry) + cols});
   }
 
-  void updateRows(bool catchingUp) {
+  void updateRows() {
     constexpr size_t kRowsAhead = 8;
-    const SparseGrad& sparse = *work_.sparse;
-    const Range entries{sparse.entriesOf(tensor_, work_.chunks.begin).begin,
-                        sparse.entriesOf(tensor_, work_.chunks.end - 1).end};
-    const int64_t step = control_.progress.steps;
-    const StepContext shared = context();
-    BoundRule<T> rule = bind(shared);
-    Tiles<T> tiles(control_, tensor_, rule.stateCount());
+    const SparseGrad& sparse = *sparse_;
+    const Range entries{sparse.entriesOf(tensor_, chunks_.begin).begin,
+                        sparse.entriesOf(tensor_, chunks_.end - 1).end};
+    StepContext context = step_.contextOf(tensor_);
+    rule_.bind(tensor_, context);
+    Tiles<T> tiles(*step_.clock, tensor_, rule_.stateCount());
 
     for (size_t entry = entries.begin; entry < entries.end; ++entry) {
       if (entry + kRowsAhead < entries.end) prefetchRow(tiles, entry + kRowsAhead);
@@ -176,37 +173,39 @@ class ChunkWorker {
       if (group.size() == 0) continue;
       const size_t row = sparse.rowOf(entry);
       if (tensor_.lastStep != nullptr) {
-        const int64_t last = std::exchange(tensor_.lastStep[row], step);
-        if (catchingUp && last >= step) continue;
-        rule = bind(rowContext(shared, step, last));
+        if (!step_.enterRow(tensor_, row, context, [] {})) continue;
+        rule_.bind(tensor_, context);
       }
       const size_t first = row * tensor_.value.width;
       forEachTile({0, tensor_.value.width}, kTileSize, [&](Range cols) {
         T buffer[kTileSize];
         const Range tile{first + cols.begin, first + cols.end};
         const Run<T> run = tiles.load(tile, mergedGradient(group, cols, buffer));
-        rule.update(run);
+        rule_.update(run);
         tiles.store(tile, run);
       });
     }
   }
 
-  const ChunkWork& work_;
-  const Tables& tables_;
-  const Control& control_;
-  const Tensor& tensor_;
+  const Step& step_;
+  const TensorEntry& tensor_;
+  Range chunks_;
+  const SparseGrad* sparse_;
+  CurrentRule<T>& rule_;
 };
 
 }  // namespace
 
-void measureChunks(const ChunkWork& work, NormSet norms) {
-  visitArithmetic(work.job.tensors[work.tensor].value.type,
-                  [&]<class T>(T) { ChunkWorker<T>(work).measure(norms); });
+void ChunkWorker::measure(const Chunks& chunks, NormSet norms) {
+  visitArithmetic(chunks.tensor.value.type, [&]<class T>(T) {
+    ChunksIn<T>(step_, chunks, std::get<CurrentRule<T>>(rules_)).measure(norms);
+  });
 }
 
-void updateChunks(const ChunkWork& work) {
-  visitArithmetic(work.job.tensors[work.tensor].value.type,
-                  [&]<class T>(T) { ChunkWorker<T>(work).update(); });
+void ChunkWorker::update(const Chunks& chunks) {
+  visitArithmetic(chunks.tensor.value.type, [&]<class T>(T) {
+    ChunksIn<T>(step_, chunks, std::get<CurrentRule<T>>(rules_)).update();
+  });
 }
 
 }  // namespace gradstep::detail::cpu

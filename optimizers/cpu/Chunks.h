@@ -1,20 +1,62 @@
 #pragma once
 
-#include "gradstep/optimizers/step/Job.h"
+#include "gradstep/optimizers/cpu/Stages.h"
 
-// One thread's work on some chunks of one tensor.
 namespace gradstep::detail::cpu {
 
-/// `sparse` is null for a dense tensor.
-struct ChunkWork {
-  const Job& job;
-  size_t tensor;
-  Range chunks;
+/// Some chunks of one tensor.
+struct Chunks {
+  const TensorEntry& tensor;
+  Range range;
+  /// Null for a dense tensor.
   const SparseGrad* sparse;
 };
 
-/// Fills in the chunks' sums for each of `norms`.
-void measureChunks(const ChunkWork& work, NormSet norms);
-void updateChunks(const ChunkWork& work);
+/// A tensor's rule with its loops. Making a rule takes as long as updating a hundred elements, so
+/// it is kept for the next tensor or row, whose settings and context are mostly the same.
+template <class T>
+class CurrentRule {
+ public:
+  explicit CurrentRule(const Step& step) : step_(step) {}
+
+  void bind(const TensorEntry& tensor, const StepContext& context) {
+    const auto& stage = std::get<RuleStage<T>>(tensor.algorithm->onCpu->rule);
+    loops_ = &stage.loops[tensor.absent];
+    if (stage_ == &stage && group_ == tensor.group && context_ == context) return;
+    stage.make(rule_, step_.groups[tensor.group].settings, context);
+    rule_.scale = step_.plan->gradScale.as<T>();
+    stage_ = &stage;
+    group_ = tensor.group;
+    context_ = context;
+  }
+
+  size_t stateCount() const { return stage_->stateCount; }
+  bool takesPairs() const { return loops_->updatePairs != nullptr; }
+  void update(const Run<T>& run) const { loops_->update(rule_, run); }
+  void update(const PairRun& run) const { loops_->updatePairs(rule_, run); }
+  void direction(const Run<T>& run, T* out) const { loops_->direction(rule_, run, out); }
+
+ private:
+  const Step& step_;
+  const RuleStage<T>* stage_ = nullptr;
+  const Loops<T>* loops_ = nullptr;
+  uint32_t group_ = 0;
+  StepContext context_;
+  AnyRule<T> rule_;
+};
+
+/// One thread's work in one pass.
+class ChunkWorker {
+ public:
+  explicit ChunkWorker(const Step& step) : step_(step), rules_(step, step) {}
+
+  /// Fills in the chunks' sums for each of `norms`.
+  void measure(const Chunks& chunks, NormSet norms);
+  void update(const Chunks& chunks);
+
+ private:
+  const Step& step_;
+  std::tuple<CurrentRule<float>, CurrentRule<double>> rules_;
+};
 
 }  // namespace gradstep::detail::cpu

@@ -4,7 +4,7 @@
 
 #include "gradstep/matrix/cpu/Elementwise.h"
 #include "gradstep/matrix/cpu/Staging.h"
-#include "gradstep/optimizers/cpu/BoundRule.h"
+#include "gradstep/optimizers/cpu/Stages.h"
 
 namespace gradstep::detail::cpu {
 
@@ -15,8 +15,8 @@ inline constexpr size_t kTileSize = 256;
 template <class T>
 class Tiles {
  public:
-  Tiles(const Control& control, const Tensor& tensor, size_t stateCount)
-      : tensor_(tensor), stateCount_(stateCount), noise_(control, tensor) {}
+  Tiles(const Clock& clock, const TensorEntry& tensor, size_t stateCount)
+      : tensor_(tensor), stateCount_(stateCount), noise_(clock, tensor) {}
 
   /// Whether nothing needs a buffer, so that a tile may have any size.
   bool direct() const {
@@ -53,13 +53,9 @@ class Tiles {
 
   const T* gradient(Range tile) { return stage(tensor_.grad, tile, grad_); }
 
-  T* value(Range tile) {
-    return hasMaster() ? inPlace<T>(tensor_.master, tile)
-                       : stage(tensor_.value, inValue(tile), value_);
-  }
-
   Run<T> load(Range tile, const T* grad) {
-    Run<T> run{tile.size(), value(tile), grad, {}};
+    const auto [weights, first] = tensor_.weights();
+    Run<T> run{tile.size(), stage(weights, tile.shifted(first), value_), grad, {}};
     for (size_t i = 0; i < stateCount_; ++i) {
       if (tensor_.state[i].data != nullptr) run.state[i] = stage(tensor_.state[i], tile, state_[i]);
     }
@@ -67,7 +63,9 @@ class Tiles {
   }
 
   void store(Range tile, const Run<T>& run) {
-    if (hasMaster() || run.value == value_) put(tensor_.value, inValue(tile), tile, run.value, 0);
+    // A rule that worked on the master copy or on a buffer has not written the value itself.
+    if (tensor_.master.data != nullptr || run.value == value_)
+      put(tensor_.value, inValue(tile), tile, run.value, 0);
     for (unsigned i = 0; i < stateCount_; ++i) {
       if (run.state[i] == state_[i]) put(tensor_.state[i], tile, tile, run.state[i], i + 1);
     }
@@ -99,10 +97,7 @@ class Tiles {
     }
   };
 
-  bool hasMaster() const { return tensor_.master.data != nullptr; }
-  Range inValue(Range tile) const {
-    return {tensor_.range.begin + tile.begin, tensor_.range.begin + tile.end};
-  }
+  Range inValue(Range tile) const { return tile.shifted(tensor_.range.begin); }
 
   /// Stores a tile in elements `range` of an operand.
   void put(const View& view, Range range, Range tile, const T* from, unsigned operand) const {
@@ -113,7 +108,7 @@ class Tiles {
     });
   }
 
-  const Tensor& tensor_;
+  const TensorEntry& tensor_;
   size_t stateCount_;
   RoundingNoise noise_;
   alignas(64) T value_[kTileSize];

@@ -1,7 +1,8 @@
 // Stands in for the CUDA back end in a build without it. No GPU matrix can then be made, so only
-// whyUnusable() is ever reached.
+// the first two functions are ever reached.
 
 #include "gradstep/matrix/detail/Backend.h"
+#include "gradstep/optimizers/algorithm/BuiltIn.h"
 #include "gradstep/optimizers/step/Backend.h"
 
 namespace gradstep::detail {
@@ -14,6 +15,7 @@ constexpr const char* kReason = "gradstep was built without CUDA";
 }  // namespace
 
 std::string whyUnusable(Device /*gpu*/) { return kReason; }
+const cuda::Stages* builtInKernels(size_t /*index*/) { return nullptr; }
 const Memory& gpuMemory() { absent(); }
 const MatrixBackend& gpuBackend() { absent(); }
 const StepBackend& gpuStepBackend() { absent(); }

@@ -1,25 +1,26 @@
 #pragma once
 
 #include "gradstep/matrix/cuda/Pack.cuh"
-#include "gradstep/optimizers/step/Job.h"
+#include "gradstep/optimizers/step/RoundingNoise.h"
+#include "gradstep/optimizers/step/Step.h"
 
 // How a kernel reads and writes a tensor's operands. Their storage types are looked at when it
 // runs, so no kernel is compiled once per mix of types; a whole block takes the same branches.
 namespace gradstep::detail::cuda {
 
-/// The tensor that a chunk belongs to.
-__device__ inline size_t tensorOfChunk(const Tables& tables, size_t chunk) {
-  size_t low = 0;
-  size_t high = tables.tensorCount - 1;
+/// The one among `tensors` that a chunk belongs to.
+__device__ inline const TensorEntry& tensorOfChunk(const Step& step, Range tensors, size_t chunk) {
+  size_t low = tensors.begin;
+  size_t high = tensors.end - 1;
   while (low < high) {
     const size_t middle = (low + high) / 2;
-    if (tables.tensors[middle].chunks.end > chunk) {
+    if (step.tensors[middle].chunks.end > chunk) {
       high = middle;
     } else {
       low = middle + 1;
     }
   }
-  return low;
+  return step.tensors[low];
 }
 
 /// How the lanes of one operand are rounded to 16 bits.
@@ -51,8 +52,10 @@ class ByElement {
   __device__ void store(size_t i, const Lanes& x, const Narrowing& narrow) const {
     if (!exists()) return;
     void* const address = view_->addressOf(first_ + i);
-    if (std::is_same_v<T, double> || !is16Bit(view_->type)) {
-      *static_cast<T*>(address) = x.lane[0];
+    if (view_->type == ElementType::kDouble) {
+      *static_cast<double*>(address) = x.lane[0];
+    } else if (view_->type == ElementType::kFloat) {
+      *static_cast<float*>(address) = static_cast<float>(x.lane[0]);
     } else {
       *static_cast<uint16_t*>(address) = narrow(static_cast<float>(x.lane[0]), view_->type, 0);
     }
@@ -72,7 +75,7 @@ class ByPack {
 
   __device__ static bool suits(const View& view, size_t first) {
     return view.data == nullptr ||
-           (view.contiguous() &&
+           (arithmeticType(view.type) == kTypeOf<T> && view.contiguous() &&
             isAligned(view.addressOf(first), Lanes::kSize * sizeOf(view.type)));
   }
 
@@ -161,29 +164,29 @@ class TensorAccess {
   struct Loaded {
     Lanes value;
     Lanes grad;
-    Lanes state[kStates];
+    Lanes state[kStates + 1];  // one spare, since an array cannot be empty
   };
 
-  __device__ TensorAccess(const Control& control, const Tensor& tensor)
-      : value_(tensor.value, tensor.range.begin),
+  __device__ TensorAccess(const Clock& clock, const TensorEntry& tensor)
+      : weights_(tensor.weights().view, tensor.weights().first),
+        value_(tensor.value, tensor.range.begin),
         master_(tensor.master, 0),
         grad_(tensor.grad, 0),
-        noise_(control, tensor),
+        noise_(clock, tensor),
         first_(tensor.range.begin),
         stochastic_(tensor.stochastic) {
 #pragma unroll
-    for (size_t s = 0; s < kStates; ++s) state_[s] = Way(tensor.state[s], 0);
+    for (size_t s = 0; s != kStates; ++s) state_[s] = Way(tensor.state[s], 0);
   }
 
   __device__ Loaded load(size_t i) const {
-    const Way source = master_.exists() ? master_ : value_;
-    Loaded x{source.fetch(i), grad_.fetch(i), {}};
+    Loaded x{weights_.fetch(i), grad_.fetch(i), {}};
 #pragma unroll
-    for (size_t s = 0; s < kStates; ++s) x.state[s] = state_[s].fetch(i);
-    x.value = source.widen(x.value);
+    for (size_t s = 0; s != kStates; ++s) x.state[s] = state_[s].fetch(i);
+    x.value = weights_.widen(x.value);
     x.grad = grad_.widen(x.grad);
 #pragma unroll
-    for (size_t s = 0; s < kStates; ++s) x.state[s] = state_[s].widen(x.state[s]);
+    for (size_t s = 0; s != kStates; ++s) x.state[s] = state_[s].widen(x.state[s]);
     return x;
   }
 
@@ -192,7 +195,7 @@ class TensorAccess {
     value_.store(i, x.value, narrow);
     master_.store(i, x.value, narrow);
 #pragma unroll
-    for (size_t s = 0; s < kStates; ++s) {
+    for (size_t s = 0; s != kStates; ++s) {
       ++narrow.operand;
       state_[s].store(i, x.state[s], narrow);
     }
@@ -201,10 +204,11 @@ class TensorAccess {
   __device__ void zeroGradient(size_t i) const { grad_.store(i, {}, {false, noise_, 0, 0}); }
 
  private:
+  Way weights_;
   Way value_;
   Way master_;
   Way grad_;
-  Way state_[kStates];
+  Way state_[kStates + 1];
   RoundingNoise noise_;
   size_t first_;
   bool stochastic_;
@@ -212,15 +216,15 @@ class TensorAccess {
 
 /// Calls body(access, i) on this thread's part of a dense chunk, by packs where it can.
 template <class T, size_t kStates, class Body>
-__device__ void forChunk(const Control& control, const Tensor& tensor, size_t chunk,
+__device__ void forChunk(const Clock& clock, const TensorEntry& tensor, size_t chunk,
                          const Body& body) {
   bool packed = ByPack<T>::suits(tensor.value, tensor.range.begin) &&
                 ByPack<T>::suits(tensor.master, 0) && ByPack<T>::suits(tensor.grad, 0);
-  for (size_t s = 0; s < kStates; ++s) packed = packed && ByPack<T>::suits(tensor.state[s], 0);
-  const TensorAccess<ByPack<T>, kStates> packs(control, tensor);
+  for (size_t s = 0; s != kStates; ++s) packed = packed && ByPack<T>::suits(tensor.state[s], 0);
+  const TensorAccess<ByPack<T>, kStates> packs(clock, tensor);
   walkChunk<T>(
       tensor.elementsOf(chunk), packed, [&](size_t i) { body(packs, i); },
-      [&](size_t i) { body(TensorAccess<ByElement<T>, kStates>(control, tensor), i); });
+      [&](size_t i) { body(TensorAccess<ByElement<T>, kStates>(clock, tensor), i); });
 }
 
 }  // namespace gradstep::detail::cuda

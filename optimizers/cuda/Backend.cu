@@ -1,10 +1,9 @@
 #include "gradstep/optimizers/step/Backend.h"
 
-#include "gradstep/matrix/cuda/BlockSum.cuh"
-#include "gradstep/optimizers/cuda/Access.cuh"
-#include "gradstep/optimizers/cuda/Rows.cuh"
-#include "gradstep/optimizers/cuda/RulePasses.cuh"
+#include "gradstep/optimizers/cuda/Post.cuh"
 #include "gradstep/optimizers/cuda/SortRows.cuh"
+#include "gradstep/optimizers/cuda/Stages.cuh"
+#include "gradstep/optimizers/step/Planning.h"
 
 namespace gradstep::detail {
 namespace cuda {
@@ -38,29 +37,34 @@ __device__ SumSquares squaresOf(const View& view, size_t first, Range elements) 
   return sum;
 }
 
-/// One block per chunk, for the gradient's norm and the value's.
-__global__ void __launch_bounds__(kBlockSize)
-    measureKernel(const Tables tables, const NormSet norms) {
-  const Tensor& tensor = tables.tensors[tensorOfChunk(tables, blockIdx.x)];
+/// The norms that need no rule. A direction's kernel takes the value's along with its own.
+GRADSTEP_HD NormSet plainOnes(NormSet norms) {
+  return (norms & kDirectionNorm) != 0 ? norms & kGradientNorm : norms;
+}
+
+/// One block per chunk.
+__global__ void __launch_bounds__(kBlockSize) measureKernel(const Step step, const Measuring when) {
+  const TensorEntry& tensor = tensorOfChunk(step, {0, step.tensorCount}, blockIdx.x);
   if (tensor.sparse) return;
+  const NormSet norms = plainOnes(step.taken(tensor, when));
   const Range elements = tensor.elementsOf(blockIdx.x);
 #pragma unroll 1
-  for (unsigned norm = kGradientNorm; norm <= kValueNorm; ++norm) {
-    if ((norms & setOf(norm)) == 0) continue;
-    const bool ofValue = norm == kValueNorm && tensor.master.data == nullptr;
-    const View& view = ofValue ? tensor.value : norm == kValueNorm ? tensor.master : tensor.grad;
-    const size_t first = ofValue ? tensor.range.begin : 0;
+  for (NormSet norm = kGradientNorm; norm <= kValueNorm; ++norm) {
+    if ((norms & norm) == 0) continue;
+    const auto [view, first] = norm == kValueNorm ? tensor.weights() : Source{tensor.grad, 0};
     const SumSquares sum = sumInBlock(tensor.isDouble() ? squaresOf<double>(view, first, elements)
                                                         : squaresOf<float>(view, first, elements));
-    if (threadIdx.x == 0) tables.ofChunk(norm, blockIdx.x) = sum;
+    if (threadIdx.x == 0) step.ofChunks(norm)[blockIdx.x] = sum;
   }
 }
 
 /// One block per chunk of each table.
 __global__ void __launch_bounds__(kBlockSize)
-    measureRowsKernel(const Tables tables, const __grid_constant__ RowBatch batch) {
-  const SparseGrad& sparse = batch.tables[blockIdx.y];
-  const Tensor& table = tables.tensors[sparse.tensor];
+    measureRowsKernel(const Step step, const Measuring when,
+                      const __grid_constant__ TableGrads grads) {
+  const SparseGrad& sparse = grads.tables[blockIdx.y];
+  const TensorEntry& table = step.tensors[sparse.tensor];
+  if (step.taken(table, when) == 0) return;
   SumSquares sum{};
   forWarpRows(sparse, table, [&](size_t /*row*/, Range group) {
     for (size_t col = threadIdx.x % kWarpSize; col < table.value.width; col += kWarpSize) {
@@ -69,7 +73,7 @@ __global__ void __launch_bounds__(kBlockSize)
     }
   });
   if (blockIdx.x * kRowsPerBlock < sparse.count) sum = sumInBlock(sum);
-  if (threadIdx.x == 0) tables.ofChunk(kGradientNorm, table.chunks.begin + blockIdx.x) = sum;
+  if (threadIdx.x == 0) step.ofChunks(kGradientNorm)[table.chunks.begin + blockIdx.x] = sum;
 }
 
 /// Thread 0 gets the sum.
@@ -81,107 +85,113 @@ __device__ SumSquares sumOfRange(const SumSquares* sums, Range range) {
 
 /// One block per tensor.
 __global__ void __launch_bounds__(kBlockSize)
-    sumChunksKernel(const Tables tables, const NormSet norms) {
-  for (unsigned norm = 0; norm < kNormCount; ++norm) {
-    if ((norms & setOf(norm)) == 0) continue;
-    const SumSquares sum =
-        sumOfRange(tables.chunkSums + norm * tables.chunkCount, tables.tensors[blockIdx.x].chunks);
-    if (threadIdx.x == 0) tables.ofTensor(norm, blockIdx.x) = sum;
-  }
+    sumChunksKernel(const Step step, const Measuring when, const NormSet norms) {
+  forEachNorm(norms, [&](NormSet norm) {
+    const Range chunks = step.measuredChunks(step.tensors[blockIdx.x], norm, when);
+    const SumSquares sum = sumOfRange(step.ofChunks(norm), chunks);
+    if (threadIdx.x == 0) step.ofTensors(norm)[blockIdx.x] = sum;
+  });
 }
 
 /// Sorting has put any bad index last.
 __global__ void __launch_bounds__(kBlockSize)
-    checkRowsKernel(const Tables tables, const __grid_constant__ RowBatch batch) {
+    checkRowsKernel(const Step step, const __grid_constant__ TableGrads grads) {
   if (threadIdx.x != 0) return;
-  for (size_t i = 0; i < batch.count; ++i) {
-    const SparseGrad& sparse = batch.tables[i];
-    const size_t height = tables.tensors[sparse.tensor].value.height;
-    if (sparse.count > 0 && sparse.rowOf(sparse.count - 1) >= height)
-      tables.control->badRows = true;
+  for (size_t i = 0; i < grads.count; ++i) {
+    const SparseGrad& sparse = grads.tables[i];
+    const size_t height = step.tensors[sparse.tensor].value.height;
+    if (sparse.count > 0 && sparse.rowOf(sparse.count - 1) >= height) step.clock->badRows = true;
   }
 }
 
 /// One block.
-__global__ void __launch_bounds__(kBlockSize)
-    planKernel(const Tables tables, const StepRequest request) {
+__global__ void __launch_bounds__(kBlockSize) planKernel(const Step step) {
   SumSquares gradients{};
-  if (request.takeNorm) {
-    gradients =
-        sumOfRange(tables.tensorSums + kGradientNorm * tables.tensorCount, {0, tables.tensorCount});
+  if (step.request.takeNorm) {
+    gradients = sumOfRange(step.ofTensors(kGradientNorm), {0, step.tensorCount});
   }
-  if (threadIdx.x == 0) *tables.outcome = planStep(*tables.control, request, gradients);
+  if (threadIdx.x == 0) decide(step, gradients);
+  __syncthreads();
+  announce(step, threadIdx.x, kBlockSize);
 }
 
-/// Bytes that travel as a kernel's argument. Unlike a copy from host memory, that never waits,
-/// and a graph keeps the bytes themselves.
-struct Parcel {
-  size_t size;
-  unsigned char bytes[StepBackend::kMostPostedBytes];
-};
-
-__global__ void __launch_bounds__(kBlockSize)
-    postKernel(unsigned char* to, const __grid_constant__ Parcel parcel) {
-  for (size_t i = threadIdx.x; i < parcel.size; i += kBlockSize) to[i] = parcel.bytes[i];
+void runRuleOn(const Step& step, const Batch& batch) {
+  const Stages& stages = *batch.algorithm->onGpu;
+  if (batch.anyDense) stages.updateDense(step, batch);
+  if (batch.anySparse) stages.updateRows(step, batch);
 }
 
-/// Each pass is a launch or two over all tensors.
+/// Each pass is a launch or two over all tensors, or over each batch.
 struct Passes {
-  const Job& job;
+  const Step& step;
 
-  Range waveFrom(size_t first) const { return {first, job.tensors.size()}; }
+  Range waveFrom(size_t first) const { return {first, step.tensorCount}; }
 
-  void measure(Range /*wave*/, NormSet norms, bool /*planned*/) const {
-    if ((norms & setOf(kDirectionNorm)) != 0) {
-      measureDirection(job);
-    } else {
-      launch(job.device, {job.tables.chunkCount}, measureKernel, job.tables, norms);
-      forEachBatch(job.sparse, [&](const RowBatch& batch) {
-        launch(job.device, {kSparseChunks, batch.count}, measureRowsKernel, job.tables, batch);
+  void measure(Range /*wave*/, Measuring when) const {
+    NormSet plain = 0;
+    for (const Batch& batch : step.batches) {
+      const NormSet norms = step.taken(batch.algorithm->norms, when);
+      plain |= plainOnes(norms);
+      if ((norms & kDirectionNorm) != 0) batch.algorithm->onGpu->measureDirection(step, batch);
+    }
+    if (plain != 0) launch(step.device, {step.chunkCount}, measureKernel, step, when);
+    if ((plain & kGradientNorm) != 0) {
+      forEachTableGrads(step.sparse, [&](const TableGrads& grads) {
+        launch(step.device, {kSparseChunks, grads.count}, measureRowsKernel, step, when, grads);
       });
     }
-    launch(job.device, {job.tables.tensorCount}, sumChunksKernel, job.tables, norms);
-    if (job.exchange != nullptr) job.exchangeSums(norms);
+    launch(step.device, {step.tensorCount}, sumChunksKernel, step, when, step.taken(when));
   }
 
   void plan() const {
-    forEachBatch(job.sparse, [&](const RowBatch& batch) {
-      launch(job.device, {1}, checkRowsKernel, job.tables, batch);
+    forEachTableGrads(step.sparse, [&](const TableGrads& grads) {
+      launch(step.device, {1}, checkRowsKernel, step, grads);
     });
-    launch(job.device, {1}, planKernel, job.tables, job.request);
+    launch(step.device, {1}, planKernel, step);
   }
 
-  void setFactors(Range /*wave*/) const { cuda::setFactors(job); }
+  void setFactors(Range /*wave*/) const {
+    for (const Batch& batch : step.batches) {
+      if (batch.algorithm->hasFactor) batch.algorithm->onGpu->setFactors(step, batch);
+    }
+  }
 
   void update(Range /*wave*/) const {
-    if (job.sparse.size() < job.tensors.size()) updateDense(job);
-    updateRows(job, job.sparse, /*catchingUp=*/false);
+    for (const Batch& batch : step.batches) runRuleOn(step, batch);
   }
 };
 
 class Backend final : public StepBackend {
  public:
-  void step(const Job& job) const override {
-    Passes passes{job};
-    takeStep(job, passes);
-  }
+  void step(const Step& step) const override { takeStep(step, Passes{step}); }
 
-  void catchUp(const Job& job, const SparseGrad& rows) const override {
-    updateRows(job, {&rows, 1}, /*catchingUp=*/true);
-  }
-
-  void sortRows(std::string_view function, const View& indices, size_t height,
-                RowSort& sort) const override {
-    cuda::sortRows(function, indices, height, sort);
-  }
-
-  void post(Device device, void* to, const void* from, size_t bytes) const override {
-    Parcel parcel{bytes, {}};
-    std::memcpy(parcel.bytes, from, bytes);
-    launch(device, {1}, postKernel, static_cast<unsigned char*>(to), parcel);
+  void runRule(const Step& step, size_t tensor) const override {
+    runRuleOn(step, Batch::of(step.hostTensors[tensor], tensor));
   }
 
   size_t sparseChunks() const override { return kSparseChunks; }
+
+  void listRows(const View& indices, size_t height, size_t first, RowPairs& list) const override {
+    cuda::listRows(indices, height, first, list);
+  }
+
+  size_t sortScratchBytes(Device device, size_t count, size_t height) const override {
+    return cuda::sortScratchBytes(device, count, height);
+  }
+
+  void sortRows(size_t count, size_t height, RowPairs& list, RowPairs& sorted,
+                std::byte* scratch) const override {
+    cuda::sortRows(count, height, list, sorted, scratch);
+  }
+
+  void post(Device device, void* to, const void* from, size_t bytes) const override {
+    cuda::post(device, to, from, bytes);
+  }
+
+  void postGradients(Device device, TensorEntry* to,
+                     std::span<const TensorEntry> from) const override {
+    cuda::postGradients(device, to, from);
+  }
 };
 
 }  // namespace

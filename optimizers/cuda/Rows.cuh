@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "gradstep/optimizers/step/Job.h"
+#include "gradstep/optimizers/step/Step.h"
 #include "gradstep/utils/cuda/Runtime.cuh"
 
 // How kernels walk sparse gradients: a row of blocks per table, a warp per row.
@@ -12,7 +12,7 @@ inline constexpr size_t kSparseChunks = 256;
 inline constexpr size_t kRowsPerBlock = kBlockSize / kWarpSize;
 
 /// As many tables' gradients as fit in a kernel's arguments.
-struct RowBatch {
+struct TableGrads {
   static constexpr size_t kMost = 32;
   size_t count;
   SparseGrad tables[kMost];
@@ -26,17 +26,17 @@ struct RowBatch {
 };
 
 template <class Body>
-void forEachBatch(std::span<const SparseGrad> sparse, const Body& body) {
-  forEachTile({0, sparse.size()}, RowBatch::kMost, [&](Range tile) {
-    RowBatch batch{tile.size(), {}};
-    std::copy_n(&sparse[tile.begin], tile.size(), batch.tables);
-    body(batch);
+void forEachTableGrads(std::span<const SparseGrad> sparse, const Body& body) {
+  forEachTile({0, sparse.size()}, TableGrads::kMost, [&](Range tile) {
+    TableGrads grads{tile.size(), {}};
+    std::copy_n(&sparse[tile.begin], tile.size(), grads.tables);
+    body(grads);
   });
 }
 
 /// Calls body(row, group) on every lane of one warp, for each distinct row in this block's share.
 template <class Body>
-__device__ void forWarpRows(const SparseGrad& sparse, const Tensor& table, const Body& body) {
+__device__ void forWarpRows(const SparseGrad& sparse, const TensorEntry& table, const Body& body) {
   for (size_t entry = threadInGrid() / kWarpSize; entry < sparse.count;
        entry += gridDim.x * kRowsPerBlock) {
     const Range group = sparse.groupOf(entry);

@@ -1,23 +1,25 @@
-// The kernels of the *Apply functions that take one pass.
+// The kernels of the ops in updates/Ops.h.
 
 #include "gradstep/matrix/cuda/Launchers.cuh"
 #include "gradstep/optimizers/step/Backend.h"
+#include "gradstep/optimizers/updates/Ops.h"
 
 namespace gradstep::detail {
 namespace {
 
 template <class T>
 void addRules(cuda::Launchers& table) {
-  table.add<SparseMomentumRule<T>, WithRateOutput<AdadeltaRule<T>>,
-            WithRateOutput<BufferedAdagradRule<T>>, WithRateOutput<RmspropRule<T>>,
-            WithRateOutput<DecayedAdagradRule<T>>, AdamRule<T>, AdamWRule<T>, AdamaxRule<T>,
-            ProximalAdagradRule<T>, SgdRule<T>, WithoutFirstState<SgdRule<T>>, LionRule<T>>();
+  table
+      .add<SparseMomentumRule<T>, WithOutput<AdadeltaRule<T>>, WithOutput<BufferedAdagradRule<T>>,
+           WithOutput<RmspropRule<T>>, WithOutput<DecayedAdagradRule<T>>, AdamRule<T>, AdamWRule<T>,
+           AdamaxRule<T>, ProximalAdagradRule<T>, SgdRule<T>, PlainSgdRule<T>, LionRule<T>>();
 }
 
 cuda::Launchers allRules() {
   cuda::Launchers table;
   addRules<float>(table);
   addRules<double>(table);
+  table.add<FollowValue<bfloat16>, FollowValue<float16>>();
   return table;
 }
 

@@ -1,114 +1,125 @@
 #include "gradstep/optimizers/mpi/Buckets.h"
 
+#include "gradstep/matrix/BaseMatrix.h"
 #include "gradstep/matrix/detail/Copy.h"
 
 namespace gradstep::detail::mpi {
 namespace {
 
-/// In the arithmetic type, over all ranks.
+/// In the widest type involved, over all ranks.
 constexpr size_t kBucketBytes = size_t{8} << 20;
 
-View partOf(const View& row, size_t first, size_t count) {
+View stretchOf(const View& row, size_t first, size_t count) {
   return rowView(row.addressOf(first), count, row.type, row.device);
+}
+
+void pack(const SharedView& view, Range elements, size_t /*done*/, const View& place) {
+  packRange(place, view.whole, elements);
 }
 
 }  // namespace
 
-void Buckets::reserve(Device device) {
+void Buckets::prepare(Device device) {
   if (mean_ && device == device_) return;
   const auto staging = [device](size_t bytes) {
     std::shared_ptr<void> block = memoryOf(device).allocateStaging(device, bytes);
-    if (!block) fail("Optimizer::step", {"out of host memory for a bucket of ", bytes, " bytes"});
+    if (!block) fail("MPI", {"out of host memory for a bucket of ", bytes, " bytes"});
     return block;
   };
   cursors_.resize(ranks_.size());
+  counts_.resize(ranks_.size());
   stored_ = staging(kBucketBytes);
   widened_ = staging(kBucketBytes);
   mean_ = staging(kBucketBytes / ranks_.size());
   device_ = device;
 }
 
-void Buckets::forEachBucket(const Model& model, FunctionRef<void(ElementType, size_t)> exchange) {
-  for (const ElementType type :
-       {ElementType::kFloat, ElementType::kDouble, ElementType::kBfloat16, ElementType::kFloat16}) {
-    // No stream is longer than this. The shorter ones end in padding, which nobody reads.
-    size_t longest = 0;
-    for (const Parameter& parameter : model.parameters()) {
-      if (parameter.type() == type)
-        longest += ceilDiv(parameter.value.getElementCnt(), ranks_.size());
+void Buckets::forEachBucket(std::span<const SharedView> views,
+                            FunctionRef<void(const Stream&, size_t)> exchange) {
+  using enum ElementType;
+  for (const ElementType stored : {kFloat, kDouble, kBfloat16, kFloat16}) {
+    for (const ElementType mean : {kFloat, kDouble}) {
+      const Stream stream{views, stored, mean};
+      // The shorter streams end in padding, which nobody reads.
+      size_t longest = 0;
+      for (size_t rank = 0; rank < ranks_.size(); ++rank) {
+        size_t length = 0;
+        for (const SharedView& view : views)
+          length += stream.has(view) ? partOf(view, rank).size() : 0;
+        longest = atLeast(longest, length);
+      }
+      std::fill(cursors_.begin(), cursors_.end(), Cursor{});
+      own_ = {};
+      forEachTile({0, longest},
+                  kBucketBytes / atLeast(sizeOf(stored), sizeOf(mean)) / ranks_.size(),
+                  [&](Range stretch) { exchange(stream, stretch.size()); });
     }
-    std::fill(cursors_.begin(), cursors_.end(), Cursor{});
-    own_ = {};
-    forEachTile({0, longest}, kBucketBytes / sizeOf(arithmeticType(type)) / ranks_.size(),
-                [&](Range stretch) { exchange(type, stretch.size()); });
   }
 }
 
-void Buckets::advance(const Model& model, ElementType type, size_t rank, Cursor& cursor,
-                      const View& stretch,
-                      FunctionRef<void(const Parameter&, Range, const View&)> move) const {
-  for (size_t filled = 0;
-       filled < stretch.size() && cursor.parameter < model.parameters().size();) {
-    const Parameter& parameter = model.parameters()[cursor.parameter];
-    const size_t size = parameter.value.getElementCnt();
-    const Range share =
-        parameter.type() == type ? shareOf(cursor.before, size, rank, ranks_.size()) : Range{};
-    const size_t count = atMost(share.size() - cursor.done, stretch.size() - filled);
-    const size_t first = share.begin + cursor.done;
-    if (count > 0) move(parameter, {first, first + count}, partOf(stretch, filled, count));
+void Buckets::advance(const Stream& stream, size_t rank, Cursor& cursor, const View& stretch,
+                      Move move) const {
+  for (size_t filled = 0; filled < stretch.size() && cursor.view < stream.views.size();) {
+    const SharedView& view = stream.views[cursor.view];
+    const Range part = stream.has(view) ? partOf(view, rank) : Range{};
+    const size_t count = atMost(part.size() - cursor.done, stretch.size() - filled);
+    const size_t first = part.begin + cursor.done;
+    if (count > 0)
+      move(view, {first, first + count}, cursor.done, stretchOf(stretch, filled, count));
     filled += count;
     cursor.done += count;
-    if (cursor.done == share.size()) cursor = {cursor.parameter + 1, cursor.before + size, 0};
+    if (cursor.done == part.size()) cursor = {cursor.view + 1, 0};
   }
 }
 
-void Buckets::averageGradients(const Model& model) {
-  ranks_.together([&] { reserve(model.engine().device()); });
-  forEachBucket(model, [&](ElementType type, size_t length) {
-    View all = rowView(stored_.get(), length * ranks_.size(), type);
+void Buckets::addUp(const View& row) {
+  forEachTile({0, row.size()}, kBucketBytes / sizeof(double), [&](Range tile) {
+    const View onHost = rowView(stored_.get(), tile.size(), ElementType::kDouble);
+    packRange(onHost, row, tile);
+    ranks_.allReduce(onHost.data, tile.size(), MPI_DOUBLE, MPI_SUM);
+    unpackRange(row, tile, onHost);
+  });
+}
+
+void Buckets::average(std::span<const SharedView> views) {
+  forEachBucket(views, [&](const Stream& stream, size_t length) {
+    View all = rowView(stored_.get(), length * ranks_.size(), stream.stored);
     for (size_t rank = 0; rank < ranks_.size(); ++rank) {
-      advance(model, type, rank, cursors_[rank], partOf(all, rank * length, length),
-              [](const Parameter& parameter, Range elements, const View& place) {
-                packRange(place, viewOf(parameter.grad), elements);
-              });
+      advance(stream, rank, cursors_[rank], stretchOf(all, rank * length, length), &pack);
     }
     // MPI cannot add 16-bit floats, and their sum would lose digits or overflow.
-    if (is16Bit(type)) {
-      const View wide = rowView(widened_.get(), all.size(), ElementType::kFloat);
+    if (stream.stored != stream.mean) {
+      const View wide = rowView(widened_.get(), all.size(), stream.mean);
       copyElements(wide, all);
       all = wide;
     }
-    const View mean = rowView(mean_.get(), length, all.type);
+    const View mean = rowView(mean_.get(), length, stream.mean);
     // Open MPI's _block form sends everything through rank 0.
-    counts_.assign(ranks_.size(), static_cast<int>(length));
+    std::fill(counts_.begin(), counts_.end(), static_cast<int>(length));
     check(MPI_Reduce_scatter(all.data, mean.data, counts_.data(),
-                             type == ElementType::kDouble ? MPI_DOUBLE : MPI_FLOAT, MPI_SUM,
+                             stream.mean == ElementType::kDouble ? MPI_DOUBLE : MPI_FLOAT, MPI_SUM,
                              ranks_.get()));
-    visitArithmetic(type, [&]<class T>(T) {
+    visitArithmetic(stream.mean, [&]<class T>(T) {
       BaseMatrixT<T>(AnyMatrix(mean, nullptr)).mulScalar(1 / static_cast<double>(ranks_.size()));
     });
-    advance(model, type, ranks_.rank(), own_, mean,
-            [](const Parameter& parameter, Range elements, const View& place) {
-              const size_t first = elements.begin - parameter.range.begin;
-              copyElements(partOf(viewOf(*parameter.meanGrad), first, place.size()), place);
+    advance(stream, ranks_.rank(), own_, mean,
+            [](const SharedView& view, Range /*elements*/, size_t done, const View& place) {
+              copyElements(stretchOf(view.mean, done, place.size()), place);
             });
   });
 }
 
-void Buckets::shareValues(const Model& model) {
-  forEachBucket(model, [&](ElementType type, size_t length) {
-    const View all = rowView(stored_.get(), length * ranks_.size(), type);
-    advance(model, type, ranks_.rank(), own_, partOf(all, ranks_.rank() * length, length),
-            [](const Parameter& parameter, Range elements, const View& place) {
-              packRange(place, viewOf(parameter.value), elements);
-            });
+void Buckets::share(std::span<const SharedView> views) {
+  forEachBucket(views, [&](const Stream& stream, size_t length) {
+    const View all = rowView(stored_.get(), length * ranks_.size(), stream.stored);
+    advance(stream, ranks_.rank(), own_, stretchOf(all, ranks_.rank() * length, length), &pack);
     check(MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, all.data,
-                        static_cast<int>(length * sizeOf(type)), MPI_BYTE, ranks_.get()));
+                        static_cast<int>(length * sizeOf(stream.stored)), MPI_BYTE, ranks_.get()));
     for (size_t rank = 0; rank < ranks_.size(); ++rank) {
       if (rank == ranks_.rank()) continue;
-      advance(model, type, rank, cursors_[rank], partOf(all, rank * length, length),
-              [](const Parameter& parameter, Range elements, const View& place) {
-                unpackRange(viewOf(parameter.value), elements, place);
+      advance(stream, rank, cursors_[rank], stretchOf(all, rank * length, length),
+              [](const SharedView& view, Range elements, size_t /*done*/, const View& place) {
+                unpackRange(view.whole, elements, place);
               });
     }
   });

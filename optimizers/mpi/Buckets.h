@@ -1,40 +1,53 @@
 #pragma once
 
-#include "gradstep/optimizers/model/Model.h"
+#include <memory>
+
 #include "gradstep/optimizers/mpi/Communicator.h"
+#include "gradstep/optimizers/sharding/Transport.h"
 
 namespace gradstep::detail::mpi {
 
-/// A rank's part of a tensor that follows `before` elements of others. The spare elements go round
-/// the ranks in turn, so that over a whole model the shares differ by at most one element.
-inline Range shareOf(size_t before, size_t count, size_t rank, size_t ranks) {
-  return evenPart(count, ranks, (rank + ranks - before % ranks) % ranks);
-}
-
-/// Moves gradients and values between ranks. Each rank's shares of the tensors of one type make
-/// up a stream, and a bucket holds the next stretch of every rank's stream.
+/// Moves shared views between ranks. Each rank's parts of the views of one type make up a stream,
+/// and a bucket holds the next stretch of every rank's stream.
 class Buckets {
  public:
   explicit Buckets(const Communicator& ranks) : ranks_(ranks) {}
 
-  void averageGradients(const Model& model);
-  void shareValues(const Model& model);
+  // Transport's functions of the same names.
+  void prepare(Device device);
+  void addUp(const View& row);
+  void average(std::span<const SharedView> views);
+  void share(std::span<const SharedView> views);
 
  private:
-  /// A place in one rank's stream.
-  struct Cursor {
-    size_t parameter = 0;
-    size_t before = 0;  ///< elements in earlier parameters
-    size_t done = 0;    ///< of this parameter's share
+  struct Stream {
+    std::span<const SharedView> views;
+    ElementType stored;
+    ElementType mean;
+
+    bool has(const SharedView& view) const {
+      return view.whole.type == stored && view.mean.type == mean;
+    }
   };
 
-  /// Calls exchange(type, length) for each bucket, whose stretches have that many elements.
-  void forEachBucket(const Model& model, FunctionRef<void(ElementType, size_t)> exchange);
-  /// Calls move(parameter, its elements, their place in `stretch`) over a rank's next stretch.
-  void advance(const Model& model, ElementType type, size_t rank, Cursor& cursor,
-               const View& stretch,
-               FunctionRef<void(const Parameter&, Range, const View&)> move) const;
-  void reserve(Device device);
+  /// A place in one rank's stream.
+  struct Cursor {
+    size_t view = 0;
+    size_t done = 0;  ///< of this view's part
+  };
+
+  /// Some elements of a view, how many of the rank's part came before them, and their place.
+  using Move = FunctionRef<void(const SharedView&, Range elements, size_t done, const View& place)>;
+
+  Range partOf(const SharedView& view, size_t rank) const {
+    return view.placement.partOf(view.whole.size(), rank, ranks_.size());
+  }
+  /// Calls exchange(stream, length) for each bucket, whose stretches have that many elements.
+  void forEachBucket(std::span<const SharedView> views,
+                     FunctionRef<void(const Stream&, size_t)> exchange);
+  /// Calls `move` over a rank's next stretch.
+  void advance(const Stream& stream, size_t rank, Cursor& cursor, const View& stretch,
+               Move move) const;
 
   const Communicator& ranks_;
   std::vector<Cursor> cursors_;

@@ -16,7 +16,7 @@ namespace gradstep {
 /// rank, or the ranks disagree, it throws on all. state() gives this rank's share, as one row.
 class ShardedOptimizer : public Optimizer {
  public:
-  ShardedOptimizer(MPI_Comm communicator, const AlgorithmSettings& settings,
+  ShardedOptimizer(MPI_Comm communicator, const Algorithm& algorithm,
                    const OptimizerOptions& options = {});
   ShardedOptimizer(MPI_Comm communicator, std::string_view algorithm, double learningRate,
                    const OptimizerOptions& options = {});

@@ -1,19 +1,8 @@
 #pragma once
 
 #include "gradstep/optimizers/rules/MomentumTail.h"
-#include "gradstep/optimizers/rules/RunningMean.h"
 
 namespace gradstep {
-
-/// AdaDelta (Zeiler, 2012).
-struct Adadelta {
-  double learningRate = 1;
-  double rou = 0.95;
-  double epsilon = 1e-6;
-  double momentum = 0;
-  double weightDecay = 0;
-};
-
 namespace detail {
 
 template <class T>
@@ -30,19 +19,20 @@ struct AdadeltaRule {
   }
 };
 
-template <>
-struct Algorithm<Adadelta> : AlgorithmDefaults {
-  static constexpr const char* kName = "adadelta";
-  static constexpr std::array kStates{"m", "accum", "accumUpdate"};
-  static constexpr bool kFirstStateOptional = true;
+}  // namespace detail
 
-  static std::vector<Field> fields(Adadelta& s) { return runningMeanFields(s); }
+template <>
+struct Definition<Adadelta> : DefinitionBase {
+  static constexpr std::string_view kName = "adadelta";
+  static constexpr const auto& kSettings = detail::kRunningMeanSettings<Adadelta>;
+  static constexpr State kStates[]{detail::kMomentumState,
+                                   {.name = "accum", .nonNegative = true},
+                                   {.name = "accumUpdate", .nonNegative = true}};
 
   template <class T>
-  GRADSTEP_HD static AdadeltaRule<T> rule(const Adadelta& s, const StepContext& c) {
+  GRADSTEP_HD static detail::AdadeltaRule<T> rule(const Adadelta& s, const StepContext& c) {
     return {RunningMean<T>(s.rou), T(s.epsilon), {c.rate, s.momentum, c.decay}};
   }
 };
 
-}  // namespace detail
 }  // namespace gradstep

@@ -3,15 +3,6 @@
 #include "gradstep/optimizers/rules/MomentumTail.h"
 
 namespace gradstep {
-
-/// AdaGrad (Duchi, Hazan and Singer, 2011), with epsilon inside the root.
-struct Adagrad {
-  double learningRate = 1e-2;
-  double epsilon = 1e-6;
-  double momentum = 0;
-  double weightDecay = 0;
-};
-
 namespace detail {
 
 template <class T>
@@ -33,25 +24,23 @@ struct AdagradRule {
   GRADSTEP_HD void operator()(T& w, T g, T& m, T& accum) const { rule(w, g, m, 0, accum); }
 };
 
-template <>
-struct Algorithm<Adagrad> : AlgorithmDefaults {
-  static constexpr const char* kName = "adagrad";
-  static constexpr std::array kStates{"m", "accum"};
-  static constexpr bool kFirstStateOptional = true;
-  static constexpr SparseRows kSparse = SparseRows::kWithoutMomentum;
+}  // namespace detail
 
-  static std::vector<Field> fields(Adagrad& s) {
-    return {{"learningRate", &s.learningRate, kNonNegative},
-            {"epsilon", &s.epsilon, kNonNegative},
-            {"momentum", &s.momentum, kUnitInterval},
-            {"weightDecay", &s.weightDecay, kNonNegative}};
-  }
+template <>
+struct Definition<Adagrad> : DefinitionBase {
+  static constexpr std::string_view kName = "adagrad";
+  static constexpr Setting<Adagrad> kSettings[]{
+      {"learningRate", &Adagrad::learningRate, kNonNegative, Role::kRate},
+      {"epsilon", &Adagrad::epsilon, kNonNegative},
+      {"momentum", &Adagrad::momentum, kUnitInterval},
+      {"weightDecay", &Adagrad::weightDecay, kNonNegative, Role::kDecay}};
+  static constexpr State kStates[]{detail::kMomentumState, {.name = "accum", .nonNegative = true}};
+  static constexpr SparseRows kSparse = SparseRows::kLazy;
 
   template <class T>
-  GRADSTEP_HD static AdagradRule<T> rule(const Adagrad& s, const StepContext& c) {
+  GRADSTEP_HD static detail::AdagradRule<T> rule(const Adagrad& s, const StepContext& c) {
     return {{T(s.epsilon), {c.rate, s.momentum, c.decay}}};
   }
 };
 
-}  // namespace detail
 }  // namespace gradstep

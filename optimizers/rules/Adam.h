@@ -1,18 +1,8 @@
 #pragma once
 
-#include "gradstep/optimizers/rules/RunningMean.h"
+#include "gradstep/optimizers/Definition.h"
 
 namespace gradstep {
-
-/// Adam (Kingma and Ba, 2014), in PyTorch's form: the decay is added to the gradient.
-struct Adam {
-  double learningRate = 1e-3;
-  double beta1 = 0.9;
-  double beta2 = 0.999;
-  double epsilon = 1e-8;
-  double weightDecay = 0;
-};
-
 namespace detail {
 
 template <class T>
@@ -34,26 +24,27 @@ struct AdamRule {
 
 /// The bias corrections are folded into the step size, which saves two divisions per element.
 template <class T>
-GRADSTEP_HD AdamRule<T> adamRule(double beta1, double beta2, double epsilon, const StepContext& c) {
-  return {RunningMean<T>(beta1), RunningMean<T>(beta2),
-          T(c.rate * std::sqrt(c.correction2) / c.correction1), T(epsilon)};
+GRADSTEP_HD AdamRule<T> adamRule(double beta1, double beta2, double epsilon, double rate,
+                                 double correction1, double rootOfCorrection2) {
+  return {RunningMean<T>(beta1), RunningMean<T>(beta2), T(rate * rootOfCorrection2 / correction1),
+          T(epsilon)};
 }
 
 /// The same with epsilon added after v's bias is corrected, as PyTorch does.
 template <class T, class Settings>
-GRADSTEP_HD AdamRule<T> correctedAdamRule(const Settings& s, const StepContext& c) {
-  return adamRule<T>(s.beta1, s.beta2, s.epsilon * std::sqrt(c.correction2), c);
+GRADSTEP_HD AdamRule<T> correctedAdamRule(const Settings& s, const StepContext& c, double rate) {
+  const double root = std::sqrt(c.correction(s.beta2));
+  return adamRule<T>(s.beta1, s.beta2, s.epsilon * root, rate, c.correction(s.beta1), root);
 }
 
 /// The settings of Adam, AdamW and LAMB.
-template <class Settings>
-std::vector<Field> adamFields(Settings& s) {
-  return {{"learningRate", &s.learningRate, kNonNegative},
-          {"beta1", &s.beta1, kFraction},
-          {"beta2", &s.beta2, kFraction},
-          {"epsilon", &s.epsilon, kNonNegative},
-          {"weightDecay", &s.weightDecay, kNonNegative}};
-}
+template <class S>
+inline constexpr Setting<S> kAdamSettings[]{
+    {"learningRate", &S::learningRate, kNonNegative, Role::kRate},
+    {"beta1", &S::beta1, kFraction},
+    {"beta2", &S::beta2, kFraction},
+    {"epsilon", &S::epsilon, kNonNegative},
+    {"weightDecay", &S::weightDecay, kNonNegative, Role::kDecay}};
 
 template <class T>
 struct DecayedAdamRule {
@@ -63,19 +54,19 @@ struct DecayedAdamRule {
   GRADSTEP_HD void operator()(T& w, T g, T& m, T& v) const { adam(w, g + decay * w, m, v); }
 };
 
-template <>
-struct Algorithm<Adam> : AlgorithmDefaults {
-  static constexpr const char* kName = "adam";
-  static constexpr std::array kStates{"m", "v"};
-  static constexpr SparseRows kSparse = SparseRows::kAccepted;
+}  // namespace detail
 
-  static std::vector<Field> fields(Adam& s) { return adamFields(s); }
+template <>
+struct Definition<Adam> : DefinitionBase {
+  static constexpr std::string_view kName = "adam";
+  static constexpr const auto& kSettings = detail::kAdamSettings<Adam>;
+  static constexpr State kStates[]{{"m"}, {.name = "v", .nonNegative = true}};
+  static constexpr SparseRows kSparse = SparseRows::kLazy;
 
   template <class T>
-  GRADSTEP_HD static DecayedAdamRule<T> rule(const Adam& s, const StepContext& c) {
-    return {T(c.decay), correctedAdamRule<T>(s, c)};
+  GRADSTEP_HD static detail::DecayedAdamRule<T> rule(const Adam& s, const StepContext& c) {
+    return {T(c.decay), detail::correctedAdamRule<T>(s, c, c.rate)};
   }
 };
 
-}  // namespace detail
 }  // namespace gradstep

@@ -3,16 +3,6 @@
 #include "gradstep/optimizers/rules/Adam.h"
 
 namespace gradstep {
-
-/// Adam with decoupled weight decay (Loshchilov and Hutter, 2017).
-struct AdamW {
-  double learningRate = 1e-3;
-  double beta1 = 0.9;
-  double beta2 = 0.999;
-  double epsilon = 1e-8;
-  double weightDecay = 0.01;
-};
-
 namespace detail {
 
 template <class T>
@@ -23,19 +13,19 @@ struct AdamWRule {
   GRADSTEP_HD void operator()(T& w, T g, T& m, T& v) const { w -= shrink * w + adam.step(g, m, v); }
 };
 
-template <>
-struct Algorithm<AdamW> : AlgorithmDefaults {
-  static constexpr const char* kName = "adamw";
-  static constexpr std::array kStates{"m", "v"};
-  static constexpr SparseRows kSparse = SparseRows::kAccepted;
+}  // namespace detail
 
-  static std::vector<Field> fields(AdamW& s) { return adamFields(s); }
+template <>
+struct Definition<AdamW> : DefinitionBase {
+  static constexpr std::string_view kName = "adamw";
+  static constexpr const auto& kSettings = detail::kAdamSettings<AdamW>;
+  static constexpr State kStates[]{{"m"}, {.name = "v", .nonNegative = true}};
+  static constexpr SparseRows kSparse = SparseRows::kLazy;
 
   template <class T>
-  GRADSTEP_HD static AdamWRule<T> rule(const AdamW& s, const StepContext& c) {
-    return {T(c.rate * c.decay), correctedAdamRule<T>(s, c)};
+  GRADSTEP_HD static detail::AdamWRule<T> rule(const AdamW& s, const StepContext& c) {
+    return {T(c.rate * c.decay), detail::correctedAdamRule<T>(s, c, c.rate)};
   }
 };
 
-}  // namespace detail
 }  // namespace gradstep

@@ -1,16 +1,8 @@
 #pragma once
 
-#include "gradstep/optimizers/rules/RunningMean.h"
+#include "gradstep/optimizers/Definition.h"
 
 namespace gradstep {
-
-/// AdaMax (Kingma and Ba, 2014): Adam with the infinity norm.
-struct Adamax {
-  double learningRate = 2e-3;
-  double beta1 = 0.9;
-  double beta2 = 0.999;
-};
-
 namespace detail {
 
 template <class T>
@@ -26,22 +18,21 @@ struct AdamaxRule {
   }
 };
 
-template <>
-struct Algorithm<Adamax> : AlgorithmDefaults {
-  static constexpr const char* kName = "adamax";
-  static constexpr std::array kStates{"m", "u"};
+}  // namespace detail
 
-  static std::vector<Field> fields(Adamax& s) {
-    return {{"learningRate", &s.learningRate, kNonNegative},
-            {"beta1", &s.beta1, kFraction},
-            {"beta2", &s.beta2, kFraction}};
-  }
+template <>
+struct Definition<Adamax> : DefinitionBase {
+  static constexpr std::string_view kName = "adamax";
+  static constexpr Setting<Adamax> kSettings[]{
+      {"learningRate", &Adamax::learningRate, kNonNegative, Role::kRate},
+      {"beta1", &Adamax::beta1, kFraction},
+      {"beta2", &Adamax::beta2, kFraction}};
+  static constexpr State kStates[]{{"m"}, {.name = "u", .nonNegative = true}};
 
   template <class T>
-  GRADSTEP_HD static AdamaxRule<T> rule(const Adamax& s, const StepContext& c) {
-    return {RunningMean<T>(s.beta1), T(s.beta2), T(c.rate / c.correction1)};
+  GRADSTEP_HD static detail::AdamaxRule<T> rule(const Adamax& s, const StepContext& c) {
+    return {RunningMean<T>(s.beta1), T(s.beta2), T(c.rate / c.correction(s.beta1))};
   }
 };
 
-}  // namespace detail
 }  // namespace gradstep

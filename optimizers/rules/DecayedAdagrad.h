@@ -1,19 +1,8 @@
 #pragma once
 
 #include "gradstep/optimizers/rules/MomentumTail.h"
-#include "gradstep/optimizers/rules/RunningMean.h"
 
 namespace gradstep {
-
-/// AdaGrad on a running mean of the squares: RMSProp without centring.
-struct DecayedAdagrad {
-  double learningRate = 1e-3;
-  double rou = 0.95;
-  double epsilon = 1e-6;
-  double momentum = 0;
-  double weightDecay = 0;
-};
-
 namespace detail {
 
 template <class T>
@@ -32,21 +21,24 @@ struct DecayedAdagradRule {
   }
 };
 
-template <>
-struct Algorithm<DecayedAdagrad> : AlgorithmDefaults {
-  static constexpr const char* kName = "decayed_adagrad";
-  static constexpr std::array kStates{"m", "accum"};
-  static constexpr bool kFirstStateOptional = true;
-  static constexpr SparseRows kSparse = SparseRows::kWithoutMomentum;
-  static constexpr bool kTracksRows = true;
+}  // namespace detail
 
-  static std::vector<Field> fields(DecayedAdagrad& s) { return runningMeanFields(s); }
+template <>
+struct Definition<DecayedAdagrad> : DefinitionBase {
+  static constexpr std::string_view kName = "decayed_adagrad";
+  static constexpr const auto& kSettings = detail::kRunningMeanSettings<DecayedAdagrad>;
+  static constexpr State kStates[]{detail::kMomentumState, {.name = "accum", .nonNegative = true}};
+  static constexpr SparseRows kSparse = SparseRows::kTracked;
 
   template <class T>
-  GRADSTEP_HD static DecayedAdagradRule<T> rule(const DecayedAdagrad& s, const StepContext& c) {
-    return {accumulatedRou(s.rou, c), s.rou, s.epsilon, c.firstTime, {c.rate, s.momentum, c.decay}};
+  GRADSTEP_HD static detail::DecayedAdagradRule<T> rule(const DecayedAdagrad& s,
+                                                        const StepContext& c) {
+    return {detail::accumulatedRou(s.rou, c),
+            s.rou,
+            s.epsilon,
+            c.firstTime,
+            {c.rate, s.momentum, c.decay}};
   }
 };
 
-}  // namespace detail
 }  // namespace gradstep

@@ -1,19 +1,8 @@
 #pragma once
 
 #include "gradstep/optimizers/rules/Adam.h"
-#include "gradstep/optimizers/rules/WideScale.h"
 
 namespace gradstep {
-
-/// AdamW's step, scaled to the size of each tensor (You et al., 2019).
-struct Lamb {
-  double learningRate = 1e-3;
-  double beta1 = 0.9;
-  double beta2 = 0.999;
-  double epsilon = 1e-6;
-  double weightDecay = 0;
-};
-
 namespace detail {
 
 template <class T>
@@ -30,27 +19,25 @@ struct LambRule {
   }
 };
 
+}  // namespace detail
+
 template <>
-struct Algorithm<Lamb> : AlgorithmDefaults {
-  static constexpr const char* kName = "lamb";
-  static constexpr std::array kStates{"m", "v"};
-  static constexpr NormSet kNorms = setOf(kValueNorm) | setOf(kDirectionNorm);
+struct Definition<Lamb> : DefinitionBase {
+  static constexpr std::string_view kName = "lamb";
+  static constexpr const auto& kSettings = detail::kAdamSettings<Lamb>;
+  static constexpr State kStates[]{{"m"}, {.name = "v", .nonNegative = true}};
+  static constexpr NormSet kNorms = kValueNorm | kDirectionNorm;
 
-  static std::vector<Field> fields(Lamb& s) { return adamFields(s); }
-
-  GRADSTEP_HD static double factor(const Lamb& /*s*/, const StepContext& c, const TensorNorms& norm,
-                                   double& /*scalar*/) {
+  GRADSTEP_HD static double factor(const Lamb& /*s*/, const StepContext& c,
+                                   const TensorNorms& norm) {
     if (!c.trustRatio || norm.value == 0 || norm.direction == 0) return c.rate;
     return c.rate * norm.value / norm.direction;
   }
 
   template <class T>
-  GRADSTEP_HD static LambRule<T> rule(const Lamb& s, const StepContext& c) {
-    StepContext unit = c;
-    unit.rate = 1;
-    return {correctedAdamRule<T>(s, unit), T(c.decay), WideScale<T>::of(c.factor)};
+  GRADSTEP_HD static detail::LambRule<T> rule(const Lamb& s, const StepContext& c) {
+    return {detail::correctedAdamRule<T>(s, c, 1), T(c.decay), WideScale<T>::of(c.factor)};
   }
 };
 
-}  // namespace detail
 }  // namespace gradstep

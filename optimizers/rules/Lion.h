@@ -1,17 +1,8 @@
 #pragma once
 
-#include "gradstep/optimizers/rules/RunningMean.h"
+#include "gradstep/optimizers/Definition.h"
 
 namespace gradstep {
-
-/// Lion (Chen et al., 2023): steps by the sign of the momentum.
-struct Lion {
-  double learningRate = 1e-4;
-  double beta1 = 0.9;
-  double beta2 = 0.99;
-  double weightDecay = 0;
-};
-
 namespace detail {
 
 template <class T>
@@ -27,23 +18,22 @@ struct LionRule {
   }
 };
 
-template <>
-struct Algorithm<Lion> : AlgorithmDefaults {
-  static constexpr const char* kName = "lion";
-  static constexpr std::array kStates{"m"};
+}  // namespace detail
 
-  static std::vector<Field> fields(Lion& s) {
-    return {{"learningRate", &s.learningRate, kNonNegative},
-            {"beta1", &s.beta1, kFraction},
-            {"beta2", &s.beta2, kFraction},
-            {"weightDecay", &s.weightDecay, kNonNegative}};
-  }
+template <>
+struct Definition<Lion> : DefinitionBase {
+  static constexpr std::string_view kName = "lion";
+  static constexpr Setting<Lion> kSettings[]{
+      {"learningRate", &Lion::learningRate, kNonNegative, Role::kRate},
+      {"beta1", &Lion::beta1, kFraction},
+      {"beta2", &Lion::beta2, kFraction},
+      {"weightDecay", &Lion::weightDecay, kNonNegative, Role::kDecay}};
+  static constexpr State kStates[]{{"m"}};
 
   template <class T>
-  GRADSTEP_HD static LionRule<T> rule(const Lion& s, const StepContext& c) {
+  GRADSTEP_HD static detail::LionRule<T> rule(const Lion& s, const StepContext& c) {
     return {RunningMean<T>(s.beta1), RunningMean<T>(s.beta2), T(c.rate), T(c.decay)};
   }
 };
 
-}  // namespace detail
 }  // namespace gradstep

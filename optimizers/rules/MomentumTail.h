@@ -1,7 +1,8 @@
 #pragma once
 
-#include "gradstep/optimizers/rules/Algorithm.h"
+#include "gradstep/optimizers/Definition.h"
 
+// What the legacy updates share.
 namespace gradstep::detail {
 
 /// How the legacy updates end, once they have the element's own rate r.
@@ -21,18 +22,22 @@ struct MomentumTail {
   }
 };
 
-/// A rule that returns r, with one more operand to receive it.
-template <class Rule, class = OperandsOf<Rule>>
-struct WithRateOutput;
+/// An idle row's momentum would move it, so a sparse table cannot have any.
+inline constexpr State kMomentumState{.name = "m", .onlyWith = "momentum", .denseOnly = true};
 
-template <class Rule, class T, class... Others>
-struct WithRateOutput<Rule, Operands<T, Others...>> {
-  Rule rule;
+/// The settings of AdaDelta, RMSProp and decayed AdaGrad.
+template <class S>
+inline constexpr Setting<S> kRunningMeanSettings[]{
+    {"learningRate", &S::learningRate, kNonNegative, Role::kRate},
+    {"rou", &S::rou, kFraction},
+    {"epsilon", &S::epsilon, kNonNegative},
+    {"momentum", &S::momentum, kUnitInterval},
+    {"weightDecay", &S::weightDecay, kNonNegative, Role::kDecay}};
 
-  GRADSTEP_HD void operator()(T& w, ParameterFor<Others>... others, T& r) const {
-    r = rule(w, others...);
-  }
-};
+/// The weight that a row's old mean has left after its idle steps and this one.
+GRADSTEP_HD inline double accumulatedRou(double rou, const StepContext& context) {
+  return context.idleSteps == 0 ? rou : std::pow(rou, static_cast<double>(context.idleSteps + 1));
+}
 
 template <class T>
 GRADSTEP_HD T inverseRoot(T x) {

@@ -1,16 +1,8 @@
 #pragma once
 
-#include "gradstep/optimizers/rules/Algorithm.h"
+#include "gradstep/optimizers/Definition.h"
 
 namespace gradstep {
-
-/// AdaGrad followed by L1 and L2 shrinkage, in Paddle's form.
-struct ProximalAdagrad {
-  double learningRate = 1e-2;
-  double l1 = 0;
-  double l2 = 0;
-};
-
 namespace detail {
 
 template <class T>
@@ -26,23 +18,23 @@ struct ProximalAdagradRule {
   }
 };
 
-template <>
-struct Algorithm<ProximalAdagrad> : AlgorithmDefaults {
-  static constexpr const char* kName = "proximal_adagrad";
-  static constexpr std::array kStates{"moment"};
-  static constexpr SparseRows kSparse = SparseRows::kAccepted;
+}  // namespace detail
 
-  static std::vector<Field> fields(ProximalAdagrad& s) {
-    return {{"learningRate", &s.learningRate, kNonNegative},
-            {"l1", &s.l1, kNonNegative},
-            {"l2", &s.l2, kNonNegative}};
-  }
+template <>
+struct Definition<ProximalAdagrad> : DefinitionBase {
+  static constexpr std::string_view kName = "proximal_adagrad";
+  static constexpr Setting<ProximalAdagrad> kSettings[]{
+      {"learningRate", &ProximalAdagrad::learningRate, kNonNegative, Role::kRate},
+      {"l1", &ProximalAdagrad::l1, kNonNegative},
+      {"l2", &ProximalAdagrad::l2, kNonNegative}};
+  static constexpr State kStates[]{{.name = "moment", .nonNegative = true}};
+  static constexpr SparseRows kSparse = SparseRows::kLazy;
 
   template <class T>
-  GRADSTEP_HD static ProximalAdagradRule<T> rule(const ProximalAdagrad& s, const StepContext& c) {
+  GRADSTEP_HD static detail::ProximalAdagradRule<T> rule(const ProximalAdagrad& s,
+                                                         const StepContext& c) {
     return {T(c.rate), T(c.rate * s.l1), T(1 / (1 + c.rate * s.l2))};
   }
 };
 
-}  // namespace detail
 }  // namespace gradstep

@@ -1,19 +1,8 @@
 #pragma once
 
 #include "gradstep/optimizers/rules/MomentumTail.h"
-#include "gradstep/optimizers/rules/RunningMean.h"
 
 namespace gradstep {
-
-/// Centred RMSProp (Graves, 2013).
-struct Rmsprop {
-  double learningRate = 1e-3;
-  double rou = 0.95;
-  double epsilon = 1e-6;
-  double momentum = 0;
-  double weightDecay = 0;
-};
-
 namespace detail {
 
 template <class T>
@@ -38,22 +27,27 @@ struct RmspropRule {
   }
 };
 
-template <>
-struct Algorithm<Rmsprop> : AlgorithmDefaults {
-  static constexpr const char* kName = "rmsprop";
-  static constexpr std::array kStates{"m", "meanSquare", "mean"};
-  static constexpr bool kFirstStateOptional = true;
-  static constexpr SparseRows kSparse = SparseRows::kWithoutMomentum;
-  static constexpr bool kTracksRows = true;
-  static constexpr bool kNeedsWideState = true;  // the variance cancels in bfloat16
+}  // namespace detail
 
-  static std::vector<Field> fields(Rmsprop& s) { return runningMeanFields(s); }
+template <>
+struct Definition<Rmsprop> : DefinitionBase {
+  static constexpr std::string_view kName = "rmsprop";
+  static constexpr const auto& kSettings = detail::kRunningMeanSettings<Rmsprop>;
+  // Wide, since the variance is a difference that cancels in bfloat16.
+  static constexpr State kStates[]{
+      {.name = "m", .onlyWith = "momentum", .denseOnly = true, .wide = true},
+      {.name = "meanSquare", .nonNegative = true, .wide = true},
+      {.name = "mean", .wide = true}};
+  static constexpr SparseRows kSparse = SparseRows::kTracked;
 
   template <class T>
-  GRADSTEP_HD static RmspropRule<T> rule(const Rmsprop& s, const StepContext& c) {
-    return {accumulatedRou(s.rou, c), s.rou, s.epsilon, c.firstTime, {c.rate, s.momentum, c.decay}};
+  GRADSTEP_HD static detail::RmspropRule<T> rule(const Rmsprop& s, const StepContext& c) {
+    return {detail::accumulatedRou(s.rou, c),
+            s.rou,
+            s.epsilon,
+            c.firstTime,
+            {c.rate, s.momentum, c.decay}};
   }
 };
 
-}  // namespace detail
 }  // namespace gradstep

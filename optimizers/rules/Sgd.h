@@ -1,17 +1,8 @@
 #pragma once
 
-#include "gradstep/optimizers/rules/Algorithm.h"
+#include "gradstep/optimizers/rules/MomentumTail.h"
 
 namespace gradstep {
-
-/// Stochastic gradient descent, in PyTorch's form.
-struct Sgd {
-  double learningRate = 1e-2;
-  double momentum = 0;
-  double weightDecay = 0;
-  bool nesterov = false;
-};
-
 namespace detail {
 
 template <class T>
@@ -28,25 +19,23 @@ struct SgdRule {
   }
 };
 
-template <>
-struct Algorithm<Sgd> : AlgorithmDefaults {
-  static constexpr const char* kName = "sgd";
-  static constexpr std::array kStates{"m"};
-  static constexpr bool kFirstStateOptional = true;
-  static constexpr SparseRows kSparse = SparseRows::kWithoutMomentum;
+}  // namespace detail
 
-  static std::vector<Field> fields(Sgd& s) {
-    return {{"learningRate", &s.learningRate, kNonNegative},
-            {"momentum", &s.momentum, kUnitInterval},
-            {"weightDecay", &s.weightDecay, kNonNegative},
-            {.name = "nesterov", .flag = &s.nesterov}};
-  }
+template <>
+struct Definition<Sgd> : DefinitionBase {
+  static constexpr std::string_view kName = "sgd";
+  static constexpr Setting<Sgd> kSettings[]{
+      {"learningRate", &Sgd::learningRate, kNonNegative, Role::kRate},
+      {"momentum", &Sgd::momentum, kUnitInterval},
+      {"weightDecay", &Sgd::weightDecay, kNonNegative, Role::kDecay},
+      {"nesterov", &Sgd::nesterov}};
+  static constexpr State kStates[]{detail::kMomentumState};
+  static constexpr SparseRows kSparse = SparseRows::kLazy;
 
   template <class T>
-  GRADSTEP_HD static SgdRule<T> rule(const Sgd& s, const StepContext& c) {
+  GRADSTEP_HD static detail::SgdRule<T> rule(const Sgd& s, const StepContext& c) {
     return {T(c.rate), T(s.momentum), T(c.decay), T(s.nesterov ? 1 : 0)};
   }
 };
 
-}  // namespace detail
 }  // namespace gradstep

@@ -3,14 +3,6 @@
 #include "gradstep/optimizers/rules/MomentumTail.h"
 
 namespace gradstep {
-
-/// Momentum whose idle rows can be left alone, and brought up to date when next needed.
-struct SparseMomentum {
-  double learningRate = 1e-2;
-  double momentum = 0.9;
-  double weightDecay = 0;
-};
-
 namespace detail {
 
 /// sparseMomentumApply's form, in which the caller's scalars carry the decay.
@@ -42,28 +34,25 @@ struct LazyMomentumRule {
   }
 };
 
-template <>
-struct Algorithm<SparseMomentum> : AlgorithmDefaults {
-  static constexpr const char* kName = "sparse_momentum";
-  static constexpr std::array kStates{"m"};
-  static constexpr bool kFirstStateOptional = true;
-  static constexpr SparseRows kSparse = SparseRows::kAccepted;
-  static constexpr bool kTracksRows = true;
-  static constexpr bool kRowsLag = true;
+}  // namespace detail
 
-  static std::vector<Field> fields(SparseMomentum& s) {
-    return {{"learningRate", &s.learningRate, kNonNegative},
-            {"momentum", &s.momentum, kFraction},
-            {"weightDecay", &s.weightDecay, kNonNegative}};
-  }
+template <>
+struct Definition<SparseMomentum> : DefinitionBase {
+  static constexpr std::string_view kName = "sparse_momentum";
+  static constexpr Setting<SparseMomentum> kSettings[]{
+      {"learningRate", &SparseMomentum::learningRate, kNonNegative, Role::kRate},
+      {"momentum", &SparseMomentum::momentum, kFraction},
+      {"weightDecay", &SparseMomentum::weightDecay, kNonNegative, Role::kDecay}};
+  static constexpr State kStates[]{{.name = "m", .onlyWith = "momentum"}};
+  static constexpr SparseRows kSparse = SparseRows::kLagging;
 
   template <class T>
-  GRADSTEP_HD static LazyMomentumRule<T> rule(const SparseMomentum& s, const StepContext& c) {
+  GRADSTEP_HD static detail::LazyMomentumRule<T> rule(const SparseMomentum& s,
+                                                      const StepContext& c) {
     const double k = s.momentum;
     const double faded = c.idleSteps == 0 ? 1 : std::pow(k, static_cast<double>(c.idleSteps));
     return {T(k * (1 - faded) / (1 - k)), T(faded), {c.rate, k, c.decay}};
   }
 };
 
-}  // namespace detail
 }  // namespace gradstep

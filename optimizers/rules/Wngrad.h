@@ -1,40 +1,36 @@
 #pragma once
 
-#include "gradstep/optimizers/rules/Algorithm.h"
-#include "gradstep/optimizers/rules/WideScale.h"
+#include "gradstep/optimizers/rules/WithOutput.h"
 
 namespace gradstep {
-
-/// WNGrad (Wu, Ward and Bottou, 2018): one adaptive rate per tensor.
-struct Wngrad {
-  double learningRate = 1;
-  double epsilon = 1e-5;
-};
-
 namespace detail {
 
 template <class T>
 struct WngradRule {
   WideScale<T> effectiveLr;
 
-  GRADSTEP_HD void operator()(T& w, T g, T& update) const {
-    update = effectiveLr(g);
+  GRADSTEP_HD T operator()(T& w, T g) const {
+    const T update = effectiveLr(g);
     w += update;
+    return update;
   }
 };
 
-template <>
-struct Algorithm<Wngrad> : AlgorithmDefaults {
-  static constexpr const char* kName = "wngrad";
-  static constexpr std::array kStates{"update"};  // only wngradApply's caller can ask for it
-  static constexpr bool kFirstStateOptional = true;
-  static constexpr const char* kScalar = "b";
-  static constexpr NormSet kNorms = setOf(kGradientNorm);
-  static constexpr SparseRows kSparse = SparseRows::kAccepted;
+/// For a caller of wngradApply who asks for the update too.
+struct WngradWithUpdate : Wngrad {};
 
-  static std::vector<Field> fields(Wngrad& s) {
-    return {{"learningRate", &s.learningRate, kNonNegative}, {"epsilon", &s.epsilon, kNonNegative}};
-  }
+}  // namespace detail
+
+template <>
+struct Definition<Wngrad> : DefinitionBase {
+  static constexpr std::string_view kName = "wngrad";
+  static constexpr Setting<Wngrad> kSettings[]{
+      {"learningRate", &Wngrad::learningRate, kNonNegative, Role::kRate},
+      {"epsilon", &Wngrad::epsilon, kNonNegative}};
+  static constexpr State kStates[]{
+      {.name = "b", .per = Per::kTensor, .nonNegative = true, .start = 1}};
+  static constexpr NormSet kNorms = kGradientNorm;
+  static constexpr SparseRows kSparse = SparseRows::kLazy;
 
   GRADSTEP_HD static double factor(const Wngrad& s, const StepContext& c, const TensorNorms& norm,
                                    double& b) {
@@ -43,10 +39,21 @@ struct Algorithm<Wngrad> : AlgorithmDefaults {
   }
 
   template <class T>
-  GRADSTEP_HD static WngradRule<T> rule(const Wngrad& /*s*/, const StepContext& c) {
+  GRADSTEP_HD static detail::WngradRule<T> rule(const Wngrad& /*s*/, const StepContext& c) {
     return {WideScale<T>::of(c.factor)};
   }
 };
 
-}  // namespace detail
+template <>
+struct Definition<detail::WngradWithUpdate> : Definition<Wngrad> {
+  static constexpr State kStates[]{{"update"}, Definition<Wngrad>::kStates[0]};
+  static constexpr SparseRows kSparse = SparseRows::kRefused;
+
+  template <class T>
+  GRADSTEP_HD static detail::WithOutput<detail::WngradRule<T>> rule(const Wngrad& s,
+                                                                    const StepContext& c) {
+    return {Definition<Wngrad>::rule<T>(s, c)};
+  }
+};
+
 }  // namespace gradstep

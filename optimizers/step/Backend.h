@@ -1,26 +1,21 @@
 #pragma once
 
 #include "gradstep/matrix/detail/Builtin.h"
-#include "gradstep/optimizers/step/Job.h"
+#include "gradstep/optimizers/step/Step.h"
 #include "gradstep/utils/detail/Buffer.h"
 
 namespace gradstep::detail {
 
-/// Row indices being sorted, and room to do it in.
-struct RowSort {
+/// Row indices, each with its place in the order they came in.
+struct RowPairs {
   Buffer<int64_t> rows;
   Buffer<int64_t> order;
-  Buffer<int64_t> spareRows;
-  Buffer<int64_t> spareOrder;
-  Buffer<std::byte> scratch;
 
-  explicit RowSort(Device device)
-      : rows(device), order(device), spareRows(device), spareOrder(device), scratch(device) {}
+  explicit RowPairs(Device device) : rows(device), order(device) {}
 
   void reserve(std::string_view function, size_t count) {
-    for (Buffer<int64_t>* buffer : {&rows, &order, &spareRows, &spareOrder}) {
-      buffer->reserve(function, count);
-    }
+    rows.reserve(function, count);
+    order.reserve(function, count);
   }
 };
 
@@ -30,21 +25,29 @@ GRADSTEP_HD inline int64_t indexAt(const View& indices, size_t i) {
                                              : *static_cast<const int64_t*>(address);
 }
 
-/// What a device does for optimizers. On a GPU nothing here waits.
+/// What a device does for optimizers. Nothing here allocates, and on a GPU nothing waits.
 class StepBackend {
  public:
   virtual ~StepBackend() = default;
 
-  virtual void step(const Job& job) const = 0;
-  /// Brings the rows of one sparse tensor up to the last step taken.
-  virtual void catchUp(const Job& job, const SparseGrad& rows) const = 0;
-  /// Fills sort.rows and sort.order, stably. On a GPU an index out of range becomes `height`.
-  virtual void sortRows(std::string_view function, const View& indices, size_t height,
-                        RowSort& sort) const = 0;
-  /// Copies at most kMostPostedBytes from the host, in stream order.
-  virtual void post(Device device, void* to, const void* from, size_t bytes) const = 0;
+  virtual void step(const Step& step) const = 0;
+  /// Runs the rule of one tensor alone: on the one gradient in step.sparse, if it is sparse.
+  virtual void runRule(const Step& step, size_t tensor) const = 0;
   /// How many chunks a sparse tensor's rows are spread over.
   virtual size_t sparseChunks() const = 0;
+
+  /// Puts the indices in `list`, from `first` on. On a GPU one out of range becomes `height`.
+  virtual void listRows(const View& indices, size_t height, size_t first, RowPairs& list) const = 0;
+  virtual size_t sortScratchBytes(Device device, size_t count, size_t height) const = 0;
+  /// Sorts stably. A GPU leaves `list` as it is, for the next replay of a graph.
+  virtual void sortRows(size_t count, size_t height, RowPairs& list, RowPairs& sorted,
+                        std::byte* scratch) const = 0;
+
+  /// Copies at most kMostPostedBytes from the host, in stream order.
+  virtual void post(Device device, void* to, const void* from, size_t bytes) const = 0;
+  /// Gives entries on the device the gradients of their copies on the host, in stream order.
+  virtual void postGradients(Device device, TensorEntry* to,
+                             std::span<const TensorEntry> from) const = 0;
 
   static constexpr size_t kMostPostedBytes = 1024;
 };
@@ -56,18 +59,15 @@ inline const StepBackend& stepBackendOf(Device device) {
   return device.isGpu() ? gpuStepBackend() : cpuStepBackend();
 }
 
-/// The launcher for the rule of a one-pass *Apply function.
+/// The launcher for an op in updates/Ops.h.
 GpuLauncher ruleLauncher(std::type_index rule);
 
 /// Large enough that starting on a chunk costs nothing, small enough to share out evenly.
 inline constexpr size_t kChunkSize = 8192;
 
-/// Cuts a tensor into chunks of `size` elements, numbered from `first`.
-inline void assignChunks(Tensor& tensor, size_t first, size_t size) {
-  const size_t count = tensor.sparse ? stepBackendOf(tensor.value.device).sparseChunks()
-                                     : ceilDiv(tensor.range.size(), size);
-  tensor.chunkSize = size;
-  tensor.chunks = {first, first + count};
+inline size_t chunksOf(const TensorEntry& tensor) {
+  return tensor.sparse ? stepBackendOf(tensor.value.device).sparseChunks()
+                       : ceilDiv(tensor.range.size(), tensor.chunkSize);
 }
 
 }  // namespace gradstep::detail

@@ -183,7 +183,7 @@ void addPeerStep(Contest& contest, const Workload& work, const StepOptions& opti
     contest.contenders.push_back(contender);
   };
   const auto adamW = [](Copy& c) { c.fusedAdamW(c.w, {}); };
-  const std::string_view name = detail::factsOf(work.optimizer.settings()).name;
+  const std::string_view name = work.optimizer.algorithm().name();
   if (options.zeroGrad) {
     add("_foreach_norm, fused", [=](Copy& c) { fullSequence(c, options, false); });
     add("dot, fused", [=](Copy& c) { fullSequence(c, options, true); });

@@ -177,8 +177,8 @@ TEST(DamagedCheckpoints, SayWhatIsWrong) {
       refuses([&] { load(withLength(std::string(5'000'000, '['), 5'000'000)); }, {"nested"}));
   EXPECT_TRUE(
       refuses([&] { load(withLength("{}", 2)); }, {"not a gradstep checkpoint", "loadWeights"}));
-  good[good.find(R"(version":"1)") + 10] = '2';
-  EXPECT_TRUE(refuses([&] { load(good); }, {"format version is \"2\""}));
+  good[good.find(R"(version":"1)") + 10] = '3';
+  EXPECT_TRUE(refuses([&] { load(good); }, {"format version is \"3\""}));
   EXPECT_TRUE(
       refuses([&] { model.optimizer.load(directory / "absent"); }, {"absent", "No such file"}));
   EXPECT_TRUE(refuses([&] { model.optimizer.load(directory.path()); }, {"not a regular file"}));

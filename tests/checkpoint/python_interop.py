@@ -21,7 +21,7 @@ def read(path):
         for key, checksum in checksums.items():
             data = file.get_tensor(key).flatten().view(torch.uint8).numpy().tobytes()
             assert f"{zlib.crc32(data):08x}" == checksum, key
-        print(f"{path}: {metadata['gradstep.algorithm']}, {len(checksums)} tensors")
+        print(f"{path}: format {metadata['gradstep.version']}, {len(checksums)} tensors")
 
 
 def write(path):

@@ -105,7 +105,7 @@ cudaError_t launchGrid(const cudaLaunchConfig_t& config, size_t argumentBytes, W
   const dim3 block = config.blockDim;
   if (grid.z != 1 || block.y != 1 || block.z != 1) crash("this shape of grid is not emulated");
   if (grid.x == 0 || grid.x > INT_MAX || grid.y == 0 || grid.y > 65535 || block.x == 0 ||
-      block.x > 1024 || argumentBytes > 4096) {
+      block.x > 1024 || argumentBytes > 32764) {
     return refuse(cudaErrorInvalidConfiguration);
   }
   return enqueue(config.stream, [=, body = std::move(thread)] { runGrid(grid, block.x, body); });

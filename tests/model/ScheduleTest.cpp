@@ -59,7 +59,9 @@ TYPED_TEST(Schedules, TheLossScalerBacksOffAndGrowsOnTheDevice) {
   }
   EXPECT_TRUE(equals(scales, {8, 16, 16, 8, 8, 4, 2, 2, 2, 4}));
   EXPECT_TRUE(equals(value, {-6}));
-  EXPECT_TRUE(refuses([&] { optimizer.step({.lossScale = 2}); }, {"LossScaler"}));
+  grad.assign(24);
+  EXPECT_EQ(optimizer.step({.lossScale = 3}).gradNorm(), 2);  // one more divisor
+  EXPECT_TRUE(equals(value, {-8}));
   EXPECT_TRUE(refuses([&] { optimizer.setLossScaler({.backoffFactor = 2}); }, {"backoffFactor"}));
 }
 

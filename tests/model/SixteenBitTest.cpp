@@ -8,11 +8,14 @@ namespace {
 DEVICE_SUITE(MasterCopy, NarrowPlaces);
 
 TYPED_TEST(MasterCopy, KeepsEpsilonFromRoundingToZero) {
-  const auto value = TypeParam::row({0.5});
+  // float16 holds this gradient, but would round an epsilon of 1e-8 to 0, and then step by 0.1.
+  const double g = 0x1p-24;
+  const auto value = TypeParam::row({0.5, 0.5});
   Optimizer optimizer("adam", 0.1);
-  optimizer.add("w", value, TypeParam::row({0}));
+  optimizer.add("w", value, TypeParam::row({0, g}));
   optimizer.step();
-  EXPECT_TRUE(equals(value, {0.5}));
+  EXPECT_TRUE(near(optimizer.state("w", "master"), {0.5, 0.5 - 0.1 * g / (g + 1e-8)}, 1e-6));
+  EXPECT_EQ(valuesOf(value)[0], 0.5);
 }
 
 TYPED_TEST(MasterCopy, KeepsUpdatesThatWouldRoundAway) {

@@ -25,7 +25,11 @@ const UpdateSpec kUpdate{
 TEST_UPDATE(Adadelta, kUpdate);
 
 AlgorithmSpec algorithm(double mu, const std::vector<std::string>& states) {
-  return {Adadelta{0.5, 0.9, 0.01, mu, 0.05}, states,
+  return {Adadelta{0.5, 0.9, 0.01, mu, 0.05},
+          "adadelta",
+          0.5,
+          0.05,
+          states,
           perElementStep([=](const Plain& p, double& w, double g, auto& s) {
             tail(w, g, s[0], adadelta(g, s[1], s[2], 0.9, 0.01), p.rate, mu, p.decay);
           }),

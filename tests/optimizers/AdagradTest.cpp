@@ -18,7 +18,11 @@ const UpdateSpec kUpdate{
 TEST_UPDATE(Adagrad, kUpdate);
 
 AlgorithmSpec algorithm(double mu, const std::vector<std::string>& states) {
-  return {Adagrad{0.1, 0.01, mu, 0.05}, states,
+  return {Adagrad{0.1, 0.01, mu, 0.05},
+          "adagrad",
+          0.1,
+          0.05,
+          states,
           perElementStep([=](const Plain& p, double& w, double g, auto& s) {
             s[1] += g * g;
             tail(w, g, s[0], 1 / std::sqrt(s[1] + 0.01), p.rate, mu, p.decay);

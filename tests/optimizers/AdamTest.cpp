@@ -24,6 +24,9 @@ const UpdateSpec kUpdate{"adamApply",
 TEST_UPDATE(Adam, kUpdate);
 
 const AlgorithmSpec kAlgorithm{Adam{0.1, 0.8, 0.9, 0.01, 0.05},
+                               "adam",
+                               0.1,
+                               0.05,
                                {"m", "v"},
                                perElementStep([](const Plain& p, double& w, double g, auto& s) {
                                  w -= p.rate * adamDirection(g + p.decay * w, s[0], s[1], 0.8, 0.9,

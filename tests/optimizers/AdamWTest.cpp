@@ -24,6 +24,9 @@ const UpdateSpec kUpdate{
 TEST_UPDATE(AdamW, kUpdate);
 
 const AlgorithmSpec kAlgorithm{AdamW{0.1, 0.8, 0.9, 0.01, 0.05},
+                               "adamw",
+                               0.1,
+                               0.05,
                                {"m", "v"},
                                perElementStep([](const Plain& p, double& w, double g, auto& s) {
                                  w = w * (1 - p.rate * p.decay) -

@@ -23,6 +23,9 @@ const UpdateSpec kUpdate{
 TEST_UPDATE(Adamax, kUpdate);
 
 const AlgorithmSpec kAlgorithm{Adamax{0.1, 0.8, 0.9},
+                               "adamax",
+                               0.1,
+                               0,
                                {"m", "u"},
                                perElementStep([](const Plain& p, double& w, double g, auto& s) {
                                  adamax(w, g, s[0], s[1], 0.8, 0.9, p.t, p.rate);

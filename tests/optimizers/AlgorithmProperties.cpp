@@ -13,11 +13,10 @@ constexpr OptimizerOptions kStochastic{Rounding::kStochastic, 5};
 class PlainModel {
  public:
   PlainModel(const AlgorithmSpec& spec, const TestModel& model) : spec_(spec), model_(model) {
-    const detail::AlgorithmFacts facts = detail::factsOf(spec.settings);
     for (const TestModel::Tensor& tensor : model.tensors) {
       Plain& plain = tensors_.emplace_back(Plain{valuesOf(tensor.value)});
-      plain.rate = facts.learningRate * tensor.options.rateScale;
-      plain.decay = tensor.options.weightDecay.value_or(facts.weightDecay);
+      plain.rate = spec.rate * tensor.options.rateScale;
+      plain.decay = tensor.options.weightDecay.value_or(spec.decay);
       plain.trustRatio = tensor.options.trustRatio;
     }
   }
@@ -60,16 +59,16 @@ Place narrowed(Place place) {
           place.gpu};
 }
 
-void expectResumeKeepsBits(const AlgorithmSettings& settings, Place place,
+void expectResumeKeepsBits(const AlgorithmSpec& spec, Place place,
                            const OptimizerOptions& options = {}) {
   const TemporaryDirectory directory;
-  Optimizer unbroken(settings, options);
+  Optimizer unbroken(spec.settings, options);
   const TestModel model(unbroken, place);
   model.run(unbroken, 1, 3, kClipped);
   unbroken.save(directory / "half");
   model.run(unbroken, 4, 6, kClipped);
 
-  Optimizer resumed(detail::factsOf(settings).name, 123, {options.rounding});
+  Optimizer resumed(spec.defaults ? *spec.defaults : Algorithm(spec.name, 123), {options.rounding});
   const TestModel other(resumed, place);
   resumed.load(directory / "half");
   other.run(resumed, 4, 6, kClipped);
@@ -122,10 +121,9 @@ TEST_P(AlgorithmProperties, ASkippedStepOnlyClearsTheGradients) {
 }
 
 TEST_P(AlgorithmProperties, ResumesWithTheBitsOfAnUnbrokenRun) {
-  expectResumeKeepsBits(spec.settings, place);
-  expectResumeKeepsBits(spec.settings, narrowed(place));
-  if (place.type == ElementType::kFloat)
-    expectResumeKeepsBits(spec.settings, narrowed(place), kStochastic);
+  expectResumeKeepsBits(spec, place);
+  expectResumeKeepsBits(spec, narrowed(place));
+  if (place.type == ElementType::kFloat) expectResumeKeepsBits(spec, narrowed(place), kStochastic);
 }
 
 TEST_P(AlgorithmProperties, AMasterCopyFollowsItsFormulaInFloat) {
@@ -168,12 +166,12 @@ TEST_P(AlgorithmProperties, StochasticRoundingFollowsItsFormulaOnAverage) {
 TEST_P(AlgorithmProperties, StepsEveryRowOfASparseTableAsADenseOneOrRefusesByName) {
   Optimizer optimizer(spec.settings);
   Plain plain{randomValues(15, 1)};
-  plain.rate = optimizer.learningRate();
+  plain.rate = spec.rate;
   const AnyMatrix table = place.matrix(3, 5, plain.w, {.gap = 2});
   visitMatrix(table, [&]<class M>(const M& typed) {
     const auto add = [&] { optimizer.addSparse("table", typed, {.weightDecay = 0.0}); };
     if (!spec.acceptsSparse) {
-      EXPECT_TRUE(refuses(add, {detail::factsOf(spec.settings).name, "sparse", "\"table\""}));
+      EXPECT_TRUE(refuses(add, {spec.name, "sparse", "\"table\""}));
       return;
     }
     add();

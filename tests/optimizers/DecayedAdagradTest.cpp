@@ -24,7 +24,11 @@ const UpdateSpec kUpdate{"decayedAdagradApply",
 TEST_UPDATE(DecayedAdagrad, kUpdate);
 
 AlgorithmSpec algorithm(double mu, const std::vector<std::string>& states) {
-  return {DecayedAdagrad{0.05, 0.9, 0.01, mu, 0.05}, states,
+  return {DecayedAdagrad{0.05, 0.9, 0.01, mu, 0.05},
+          "decayed_adagrad",
+          0.05,
+          0.05,
+          states,
           perElementStep([=](const Plain& p, double& w, double g, auto& s) {
             s[1] = 0.9 * s[1] + (p.t == 1 ? 1 : 0.1) * g * g;
             tail(w, g, s[0], 1 / std::sqrt(s[1] + 0.01), p.rate, mu, p.decay);

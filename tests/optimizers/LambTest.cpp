@@ -36,7 +36,8 @@ const UpdateSpec kUpdate{"lambApply",
 TEST_UPDATE(Lamb, kUpdate);
 
 const AlgorithmSpec kAlgorithm{
-    Lamb{0.1, 0.8, 0.9, 0.01, 0.05}, {"m", "v"}, [](Plain& p) { lamb(p, 0.8, 0.9, 0.01); }, false};
+    Lamb{0.1, 0.8, 0.9, 0.01, 0.05},           "lamb", 0.1, 0.05, {"m", "v"},
+    [](Plain& p) { lamb(p, 0.8, 0.9, 0.01); }, false};
 TEST_ALGORITHM(Lamb, kAlgorithm);
 
 DEVICE_SUITE(LambTest, AllPlaces);

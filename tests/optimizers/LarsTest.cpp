@@ -29,7 +29,12 @@ const UpdateSpec kUpdate{
 TEST_UPDATE(Lars, kUpdate);
 
 AlgorithmSpec algorithm(double mu, const std::vector<std::string>& states) {
-  return {Lars{0.1, mu, 0.7, 0.05, 0.01}, states, [mu](Plain& p) { lars(p, mu, 0.7, 0.01); },
+  return {Lars{0.1, mu, 0.7, 0.05, 0.01},
+          "lars",
+          0.1,
+          0.05,
+          states,
+          [mu](Plain& p) { lars(p, mu, 0.7, 0.01); },
           false};
 }
 TEST_ALGORITHM(Lars, algorithm(0.8, {"velocity"}));

@@ -20,6 +20,9 @@ TEST_UPDATE(Lion, kUpdate);
 
 // Round betas would make headings that are 0 but for rounding, whose sign is anyone's guess.
 const AlgorithmSpec kAlgorithm{Lion{0.1, 0.8137, 0.9291, 0.05},
+                               "lion",
+                               0.1,
+                               0.05,
                                {"m"},
                                perElementStep([](const Plain& p, double& w, double g, auto& s) {
                                  lion(w, g, s[0], 0.8137, 0.9291, p.rate, p.decay);

@@ -19,6 +19,9 @@ const UpdateSpec kUpdate{
 TEST_UPDATE(ProximalAdagrad, kUpdate);
 
 const AlgorithmSpec kAlgorithm{ProximalAdagrad{0.1, 0.3, 0.2},
+                               "proximal_adagrad",
+                               0.1,
+                               0,
                                {"moment"},
                                perElementStep([](const Plain& p, double& w, double g, auto& s) {
                                  proximal(w, g, s[0], p.rate, 0.3, 0.2);

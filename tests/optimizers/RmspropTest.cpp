@@ -26,7 +26,11 @@ const UpdateSpec kUpdate{
 TEST_UPDATE(Rmsprop, kUpdate);
 
 AlgorithmSpec algorithm(double mu, const std::vector<std::string>& states) {
-  return {Rmsprop{0.05, 0.9, 0.01, mu, 0.05}, states,
+  return {Rmsprop{0.05, 0.9, 0.01, mu, 0.05},
+          "rmsprop",
+          0.05,
+          0.05,
+          states,
           perElementStep([=](const Plain& p, double& w, double g, auto& s) {
             s[1] = 0.9 * s[1] + (p.t == 1 ? 1 : 0.1) * g * g;
             s[2] = 0.9 * s[2] + 0.1 * g;

@@ -35,6 +35,9 @@ TEST_UPDATE(SgdNesterov, withMomentum(1));
 
 AlgorithmSpec algorithm(double mu, bool nesterov) {
   return {Sgd{0.1, mu, 0.05, nesterov},
+          "sgd",
+          0.1,
+          0.05,
           mu == 0 ? std::vector<std::string>{} : std::vector<std::string>{"m"},
           perElementStep([=](const Plain& p, double& w, double g, auto& s) {
             sgd(w, g, s[0], p.rate, mu, p.decay, nesterov);

@@ -20,6 +20,9 @@ const UpdateSpec kUpdate{
 TEST_UPDATE(SparseMomentum, kUpdate);
 
 const AlgorithmSpec kAlgorithm{SparseMomentum{0.1, 0.8, 0.05},
+                               "sparse_momentum",
+                               0.1,
+                               0.05,
                                {"m"},
                                perElementStep([](const Plain& p, double& w, double g, auto& s) {
                                  tail(w, g, s[0], 1, p.rate, 0.8, p.decay);

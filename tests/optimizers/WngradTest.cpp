@@ -22,8 +22,13 @@ const UpdateSpec kUpdate{
     [](std::vector<Values>& x, const Values& s) { wngrad(x[0], x[1], x[2][0], s[0], s[1]); }};
 TEST_UPDATE(Wngrad, kUpdate);
 
-const AlgorithmSpec kAlgorithm{
-    Wngrad{2, 0.01}, {"b"}, [](Plain& p) { wngrad(p.w, p.g, p.b, -p.rate, 0.01); }, true};
+const AlgorithmSpec kAlgorithm{Wngrad{2, 0.01},
+                               "wngrad",
+                               2,
+                               0,
+                               {"b"},
+                               [](Plain& p) { wngrad(p.w, p.g, p.b, -p.rate, 0.01); },
+                               true};
 TEST_ALGORITHM(Wngrad, kAlgorithm);
 
 DEVICE_SUITE(WngradTest, AllPlaces);

@@ -81,10 +81,16 @@ StepFormula perElementStep(const std::function<void(const Plain&, double& w, dou
                                                     std::array<double, 3>& s)>& formula);
 
 struct AlgorithmSpec {
-  AlgorithmSettings settings;
+  Algorithm settings;
+  /// What the test gave it, stated again so that they do not come from the code under test.
+  std::string name;
+  double rate;
+  double decay;
   std::vector<std::string> states;
   StepFormula formula;
   bool acceptsSparse;
+  /// For an algorithm that cannot be made by its name.
+  std::optional<Algorithm> defaults{};
 };
 
 double norm2(const Values& values);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 #include <type_traits>
+#include <vector>
 
 #include "gradstep/utils/detail/Memory.h"
 
@@ -14,7 +15,14 @@ class Buffer {
   static_assert(std::is_trivially_copyable_v<T>);
 
  public:
-  explicit Buffer(Device device = {}) : device_(device) {}
+  Buffer() = default;
+  explicit Buffer(Device device) : device_(device) {}
+
+  static Buffer of(std::string_view function, Device device, size_t count) {
+    Buffer buffer(device);
+    buffer.reserve(function, count);
+    return buffer;
+  }
 
   Device device() const { return device_; }
   T* data() const { return static_cast<T*>(block_.get()); }
@@ -53,12 +61,19 @@ class Buffer {
 
  private:
   void copy(void* to, const void* from, size_t count) const {
-    if (count > 0) memoryOf(device_).copyAndWait(device_, {to, from, count * sizeof(T)});
+    if (count == 0 || to == from) return;
+    memoryOf(device_).copyAndWait(device_, {to, from, count * sizeof(T)});
   }
 
   Device device_;
   std::shared_ptr<void> block_;
   size_t capacity_ = 0;
 };
+
+/// vector.reserve(count), but by doubling, so that growing one at a time is not quadratic.
+template <class T>
+void makeRoom(std::vector<T>& vector, size_t count) {
+  if (count > vector.capacity()) vector.reserve(std::max(count, 2 * vector.capacity()));
+}
 
 }  // namespace gradstep::detail

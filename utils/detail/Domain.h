@@ -36,13 +36,16 @@ inline constexpr Domain kUnitInterval{0, 1, "in [0, 1]"};
   fail(function, {name, " must be ", domain.description, ", but is ", value});
 }
 
+template <class T>
+bool fitsIn(double value, const Domain& domain) {
+  return domain.contains(value) && std::abs(value) <= std::numeric_limits<T>::max();
+}
+
 /// Refuses a scalar outside its domain, or one that turns infinite in the arithmetic's type T.
 template <class T = double>
 inline void checkScalar(std::string_view function, std::string_view name, double value,
                         const Domain& domain) {
-  if (!domain.contains(value) || std::abs(value) > std::numeric_limits<T>::max()) {
-    refuseScalar(function, name, value, domain);
-  }
+  if (!fitsIn<T>(value, domain)) refuseScalar(function, name, value, domain);
 }
 
 }  // namespace gradstep::detail

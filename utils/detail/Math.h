@@ -86,7 +86,16 @@ struct Range {
 
   GRADSTEP_HD size_t size() const { return end - begin; }
   GRADSTEP_HD bool contains(size_t i) const { return i >= begin && i < end; }
+  GRADSTEP_HD Range shifted(size_t by) const { return {begin + by, end + by}; }
 };
+
+inline bool meet(Range a, Range b) { return a.begin < b.end && b.begin < a.end; }
+
+/// The smallest range that holds both.
+inline Range hullOf(Range a, Range b) {
+  if (a.size() == 0 || b.size() == 0) return a.size() == 0 ? b : a;
+  return {atMost(a.begin, b.begin), atLeast(a.end, b.end)};
+}
 
 /// Calls body(tile) for consecutive pieces of `range` that hold at most `size` elements.
 template <class Body>

@@ -7,6 +7,8 @@
 #include <cstring>
 #include <functional>
 
+#define CUDART_VERSION 13000
+
 #define __global__
 #define __device__
 #define __grid_constant__

@@ -1,0 +1,52 @@
+#include "gradstep/optimizers/algorithm/Declaration.h"
+
+namespace gradstep::detail {
+
+const Field* Declaration::find(Role role) const {
+  for (const Field& field : fields) {
+    if (field.role == role) return &field;
+  }
+  return nullptr;
+}
+
+const Field* Declaration::find(std::string_view fieldName) const {
+  for (const Field& field : fields) {
+    if (field.name == fieldName) return &field;
+  }
+  return nullptr;
+}
+
+double decayOf(const Algorithm& algorithm) {
+  const Field* const decay = algorithm.declaration().find(Role::kDecay);
+  return decay != nullptr ? decay->get(algorithm.data()) : 0;
+}
+
+Algorithm withLearningRate(std::string_view function, Algorithm algorithm, double learningRate) {
+  const Field& rate = *algorithm.declaration().find(Role::kRate);
+  checkField(function, rate, learningRate);
+  rate.set(algorithm.data(), learningRate);
+  return algorithm;
+}
+
+bool needs(const Algorithm& algorithm, const State& state) {
+  return state.onlyWith.empty() ||
+         algorithm.declaration().find(state.onlyWith)->get(algorithm.data()) != 0;
+}
+
+void checkField(std::string_view function, const Field& field, double value) {
+  checkScalar(function, field.name, value, field.domain);
+  const bool whole = field.kind != Field::Kind::kNumber;
+  if (std::abs(value) > field.largest || (whole && value != std::floor(value))) {
+    fail(function, {field.name, " is ", value, ", which its type cannot hold"});
+  }
+}
+
+void checkSettings(std::string_view function, const Algorithm& algorithm, ElementType type) {
+  for (const Field& field : algorithm.declaration().fields) {
+    const double value = field.get(algorithm.data());
+    checkField(function, field, value);
+    if (type != ElementType::kDouble) checkScalar<float>(function, field.name, value, field.domain);
+  }
+}
+
+}  // namespace gradstep::detail

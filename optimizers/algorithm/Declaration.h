@@ -1,0 +1,68 @@
+#pragma once
+
+#include <span>
+#include <typeinfo>
+
+#include "gradstep/optimizers/Definition.h"
+
+// A Definition with its types erased: all that the rest of the library knows of an algorithm.
+namespace gradstep::detail {
+
+namespace cpu {
+struct Stages;
+}
+namespace cuda {
+struct Stages;
+}
+
+/// Of state per element, and of state per tensor.
+inline constexpr size_t kMostStates = 4;
+
+// The state that the library itself may add to a parameter.
+inline constexpr std::string_view kMaster = "master";
+inline constexpr std::string_view kLastStep = "lastStep";
+
+/// A Setting, read and written as a double.
+struct Field {
+  enum class Kind { kNumber, kWhole, kFlag };
+
+  std::string_view name;
+  Domain domain;
+  Role role;
+  Kind kind;
+  /// The largest magnitude that both its type and a double hold.
+  double largest;
+  double (*get)(const void* settings);
+  void (*set)(void* settings, double value);
+};
+
+struct Declaration {
+  std::string_view name;
+  const std::type_info* type;
+  size_t settingsBytes;
+  const void* defaults;
+  std::span<const Field> fields;
+  std::span<const State> states;
+  NormSet norms;
+  SparseRows sparse;
+  bool hasFactor;
+  const cpu::Stages* onCpu;
+  /// Null if it was compiled without CUDA.
+  const cuda::Stages* onGpu;
+
+  /// Null if there is none.
+  const Field* find(Role role) const;
+  const Field* find(std::string_view fieldName) const;
+};
+
+/// The algorithm's own weight decay, or 0 if it has none.
+double decayOf(const Algorithm& algorithm);
+Algorithm withLearningRate(std::string_view function, Algorithm algorithm, double learningRate);
+/// Whether the algorithm's settings call for this state.
+bool needs(const Algorithm& algorithm, const State& state);
+/// Refuses a value that the field cannot take.
+void checkField(std::string_view function, const Field& field, double value);
+/// Refuses a setting that is outside its domain, or too large for arithmetic in `type`.
+void checkSettings(std::string_view function, const Algorithm& algorithm, ElementType type);
+
+}  // namespace gradstep::detail

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "gradstep/optimizers/cpu/Stages.h"
+
+// Makes the Declaration of an algorithm, ours or a user's.
+namespace gradstep::detail {
+
+template <class S, size_t kIndex>
+Field fieldOf() {
+  static constexpr auto kSetting = Definition<S>::kSettings[kIndex];
+  static constexpr auto kMember = std::get<kSetting.member.index()>(kSetting.member);
+  using Number = std::remove_reference_t<decltype(std::declval<S&>().*kMember)>;
+  constexpr Field::Kind kKind = std::is_same_v<Number, bool> ? Field::Kind::kFlag
+                                : std::is_integral_v<Number> ? Field::Kind::kWhole
+                                                             : Field::Kind::kNumber;
+  static_assert(kSetting.role == Role::kNone || kKind == Field::Kind::kNumber,
+                "the rate and the decay must be float or double");
+  return {kSetting.name,
+          kSetting.domain,
+          kSetting.role,
+          kKind,
+          std::is_same_v<Number, int64_t> ? 0x1p53 : static_cast<double>(kLargest<Number>),
+          [](const void* s) { return static_cast<double>(static_cast<const S*>(s)->*kMember); },
+          [](void* s, double value) { static_cast<S*>(s)->*kMember = static_cast<Number>(value); }};
+}
+
+template <class S, size_t... kIndex>
+auto fieldsOf(std::index_sequence<kIndex...> /*all*/) {
+  return std::array{fieldOf<S, kIndex>()...};
+}
+
+template <class S>
+Declaration declare(const cuda::Stages* onGpu) {
+  using D = Definition<S>;
+  checkDefinition<S>();
+  static const S defaults{};
+  static const auto fields = fieldsOf<S>(std::make_index_sequence<std::size(D::kSettings)>{});
+  static const cpu::Stages onCpu = cpu::stagesOf<S>();
+  return {.name = D::kName,
+          .type = &typeid(S),
+          .settingsBytes = sizeof(S),
+          .defaults = &defaults,
+          .fields = fields,
+          .states = kStatesOf<S>,
+          .norms = D::kNorms,
+          .sparse = D::kSparse,
+          .hasFactor = kHasFactor<S>,
+          .onCpu = &onCpu,
+          .onGpu = onGpu};
+}
+
+}  // namespace gradstep::detail

@@ -1,0 +1,130 @@
+#pragma once
+
+#include <algorithm>
+
+#include "gradstep/optimizers/algorithm/Declaration.h"
+
+// What the compiler works out from a Definition, and what it refuses in one.
+namespace gradstep::detail {
+
+template <class S>
+inline constexpr std::span<const State> kStatesOf{Definition<S>::kStates};
+
+template <class S>
+constexpr size_t countStates(Per per) {
+  size_t count = 0;
+  for (const State& state : kStatesOf<S>) count += state.per == per ? 1 : 0;
+  return count;
+}
+
+/// Bit i is set if state i per element passes the test.
+template <class S, class Test>
+constexpr unsigned maskOfStates(const Test& test) {
+  unsigned mask = 0;
+  unsigned bit = 1;
+  for (const State& state : kStatesOf<S>) {
+    if (state.per != Per::kElement) continue;
+    mask |= test(state) ? bit : 0;
+    bit <<= 1;
+  }
+  return mask;
+}
+
+/// The rule's operands after the value and the gradient.
+template <class S>
+inline constexpr size_t kOperandsOf = countStates<S>(Per::kElement);
+template <class S>
+inline constexpr size_t kScalarsOf = countStates<S>(Per::kTensor);
+template <class S>
+inline constexpr bool kHasFactor = Definition<S>::kNorms != 0 || kScalarsOf<S> > 0;
+template <class S>
+inline constexpr bool kHasDirection = (Definition<S>::kNorms & kDirectionNorm) != 0;
+template <class S>
+inline constexpr unsigned kOptionalStates = maskOfStates<S>([](const State& state) {
+  return !state.onlyWith.empty();
+});
+template <class S>
+inline constexpr bool kHasWideState = maskOfStates<S>([](const State& state) {
+                                        return state.wide;
+                                      }) != 0;
+
+template <class S, class T>
+using RuleOf = decltype(Definition<S>::template rule<T>(S{}, StepContext{}));
+
+inline constexpr size_t kMostRuleBytes = 256;
+
+constexpr bool isIdentifier(std::string_view name) {
+  constexpr std::string_view kLetters =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
+  return !name.empty() && name.find_first_not_of(kLetters) == std::string_view::npos;
+}
+
+template <class List, class Test>
+constexpr auto countIf(const List& list, const Test& test) {
+  return std::count_if(std::begin(list), std::end(list), test);
+}
+
+template <class List>
+constexpr auto countNamed(const List& list, std::string_view name) {
+  return countIf(list, [name](const auto& item) { return item.name == name; });
+}
+
+template <class List>
+constexpr bool hasDistinctNames(const List& list) {
+  return countIf(list, [&](const auto& item) {
+           return !isIdentifier(item.name) || countNamed(list, item.name) > 1;
+         }) == 0;
+}
+
+template <class S>
+constexpr auto countRole(Role role) {
+  return countIf(Definition<S>::kSettings, [role](const auto& item) { return item.role == role; });
+}
+
+template <class S>
+constexpr bool optionalStatesAreSound() {
+  return countIf(kStatesOf<S>, [](const State& state) {
+           return !state.onlyWith.empty() &&
+                  (state.per != Per::kElement ||
+                   countNamed(Definition<S>::kSettings, state.onlyWith) == 0);
+         }) == 0;
+}
+
+template <class Rule, class T, size_t... kState>
+constexpr bool takesOperands(std::index_sequence<kState...> /*all*/) {
+  return std::is_invocable_v<const Rule&, T&, T, decltype((void)kState, std::declval<T&>())...>;
+}
+
+template <class S>
+constexpr void checkDefinition() {
+  using D = Definition<S>;
+  static_assert(sizeof(S) <= Algorithm::kMostSettingsBytes,
+                "an algorithm's settings may take at most 128 bytes");
+  static_assert(std::is_trivially_copyable_v<S> && alignof(S) <= alignof(double),
+                "an algorithm's settings must be plain numbers and flags");
+  static_assert(kOperandsOf<S> <= kMostStates,
+                "an algorithm may have at most 4 states per element");
+  static_assert(kScalarsOf<S> <= kMostStates, "an algorithm may have at most 4 states per tensor");
+  static_assert(sizeof(RuleOf<S, double>) <= kMostRuleBytes,
+                "a rule may take at most 256 bytes in double");
+  static_assert(std::is_trivially_destructible_v<RuleOf<S, double>>,
+                "a rule must be plain numbers and flags");
+  static_assert(takesOperands<RuleOf<S, float>, float>(std::make_index_sequence<kOperandsOf<S>>{}),
+                "a rule must be callable, as a const object, on (T& w, T g) and a T& for each "
+                "state per element");
+  static_assert(countRole<S>(Role::kRate) == 1 && countRole<S>(Role::kDecay) <= 1,
+                "one setting must have Role::kRate, and at most one Role::kDecay");
+  static_assert(
+      isIdentifier(D::kName) && hasDistinctNames(D::kSettings) && hasDistinctNames(kStatesOf<S>),
+      "names must be distinct, and made of letters, digits and underscores");
+  static_assert(countNamed(kStatesOf<S>, kMaster) + countNamed(kStatesOf<S>, kLastStep) == 0,
+                "the state names master and lastStep are the library's");
+  static_assert(optionalStatesAreSound<S>(),
+                "onlyWith must name a setting, and is for state per element");
+  static_assert(!kHasDirection<S> || kOptionalStates<S> == 0,
+                "an algorithm with kDirectionNorm cannot have optional state");
+  static_assert(D::kSparse == SparseRows::kRefused || (D::kNorms & ~kGradientNorm) == 0,
+                "an algorithm for sparse tables can take no norm but the gradient's");
+}
+
+}  // namespace gradstep::detail

@@ -1,0 +1,51 @@
+#include "gradstep/optimizers/checkpoint/Reader.h"
+
+#include "gradstep/matrix/detail/Copy.h"
+#include "gradstep/utils/detail/Checksum.h"
+
+namespace gradstep::detail {
+
+uint32_t Reader::checksumOf(const Item& item, const Manifest* manifest) {
+  const StoredTensor& stored = tensor(item.key);
+  uint32_t sum = 0;
+  forEachTile({0, stored.bytes.size()}, kPieceBytes,
+              [&](Range piece) { sum = checksum(fetch(stored, piece), sum); });
+  if (manifest == nullptr) return sum;
+  const auto listed = manifest->checksums.find(item.key);
+  if (listed == manifest->checksums.end() || listed->second != sum) {
+    fail(context(), {"corrupt: tensor ", inQuotes(item.key), " fails its checksum"});
+  }
+  return sum;
+}
+
+void Reader::copyInto(const Item& item) {
+  const StoredTensor& stored = tensor(item.key);
+  const ElementType type = typeOfDtype(stored.dtype).value();
+  const size_t unit = sizeOf(type);
+  forEachTile(item.held, kPieceBytes / atLeast(unit, sizeOf(item.view.type)), [&](Range piece) {
+    View from =
+        rowView(fetch(stored, {piece.begin * unit, piece.end * unit}).data(), piece.size(), type);
+    if (type != item.view.type) {
+      // A converting copy to a GPU would allocate.
+      const View converted = rowView(converted_.data(), piece.size(), item.view.type);
+      copyElements(converted, from);
+      from = converted;
+    }
+    unpackRange(item.view, {piece.begin - item.held.begin, piece.end - item.held.begin}, from);
+  });
+}
+
+void Reader::refuse(const Item& item) const {
+  const StoredTensor& stored = tensor(item.key);
+  fail(context(), {"tensor ", inQuotes(item.key), " is ", inQuotes(stored.dtype), " ",
+                   textOf(stored.shape), " in the file, but \"", dtypeOf(item.view.type), "\" ",
+                   textOf(item.shape), " in the optimizer"});
+}
+
+std::span<std::byte> Reader::fetch(const StoredTensor& stored, Range bytes) {
+  const std::span piece(buffer_.data(), bytes.size());
+  read(stored, bytes.begin, piece);
+  return piece;
+}
+
+}  // namespace gradstep::detail

@@ -1,0 +1,95 @@
+// Whether the processes that share a model are in the same state, judged by hashes.
+
+#include "gradstep/optimizers/registry/Registry.h"
+#include "gradstep/utils/detail/Checksum.h"
+#include "gradstep/utils/detail/Random.h"
+
+namespace gradstep::detail {
+namespace {
+
+/// What the ranks must agree on, as a message names it.
+constexpr std::array kTopics{"which function to call",
+                             "a group's algorithm, settings or schedule, or the loss scaler",
+                             "the tensors' names, order, shapes, types or options",
+                             "which tensors have gradients, or of what types",
+                             "the step counts or the loss scale",
+                             "the call's options or file"};
+
+template <class... Numbers>
+void mix(uint64_t& hash, Numbers... numbers) {
+  const auto bitsOf = []<class Number>(Number number) {
+    if constexpr (std::is_floating_point_v<Number>) {
+      return bitCast<uint64_t>(double{number});
+    } else {
+      return static_cast<uint64_t>(number);
+    }
+  };
+  ((hash = randomBits(hash, bitsOf(numbers))), ...);
+}
+
+void mixGroup(uint64_t& hash, const Group& group, const Schedule& schedule) {
+  mix(hash, checksum(group.name), checksum(group.algorithm.name()), group.schedule.has_value());
+  for (const Field& field : group.algorithm.declaration().fields) {
+    mix(hash, field.get(group.algorithm.data()));
+  }
+  const Curve& curve = schedule.curve();
+  mix(hash, curve.kind, curve.warmupSteps, curve.steps, curve.finalFactor, curve.power, curve.gamma,
+      schedule.tableChecksum());
+}
+
+void mixParameter(uint64_t& hash, const Parameter& parameter) {
+  const ParameterOptions& options = parameter.options;
+  mix(hash, parameter.nameHash, parameter.group, parameter.placement.firstRank, parameter.type(),
+      parameter.value.getHeight(), parameter.value.getWidth(), parameter.states.size(),
+      options.rateScale, options.weightDecay.value_or(-1), options.trustRatio,
+      options.shape.size());
+  for (const size_t dim : options.shape) mix(hash, dim);
+}
+
+std::array<uint64_t, kTopics.size()> hashesOf(const Registry& registry, std::string_view function,
+                                              std::initializer_list<double> arguments,
+                                              bool onGradients) {
+  uint64_t settings = 0;
+  uint64_t tensors = 0;
+  uint64_t gradients = 0;
+  uint64_t counts = 0;
+  uint64_t call = 0;
+  const Clock clock = registry.tables.clock();
+  const LossScaler& scaler = clock.loss.scaler;
+  mix(settings, registry.rounding, clock.seed, registry.hasScaler, scaler.growthFactor,
+      scaler.backoffFactor, scaler.growthInterval, scaler.minScale);
+  for (const Group& group : registry.groups) mixGroup(settings, group, registry.scheduleOf(group));
+  mix(counts, clock.steps, clock.startingSteps, clock.loss.goodSteps, clock.loss.scale);
+  const std::span records = registry.tables.readRecords(registry.room.slots);
+  for (const Parameter& parameter : registry.parameters) {
+    mixParameter(tensors, parameter);
+    mix(counts, records[parameter.slot].steps);
+    if (onGradients && parameter.hasGrad)
+      mix(gradients, parameter.nameHash, viewOf(parameter.grad).type);
+  }
+  for (const double argument : arguments) mix(call, argument);
+  return {checksum(function), settings, tensors, gradients, counts, call};
+}
+
+}  // namespace
+
+void Registry::agree(std::string_view function, std::initializer_list<double> arguments,
+                     bool onGradients) const {
+  if (!transport) return;
+  // A number is the same everywhere if its largest is the complement of its complement's largest.
+  std::array<uint64_t, 2 * kTopics.size()> largest{};
+  together([&] {
+    const auto mine = hashesOf(*this, function, arguments, onGradients);
+    for (size_t i = 0; i < mine.size(); ++i) {
+      largest[2 * i] = mine[i];
+      largest[2 * i + 1] = ~mine[i];
+    }
+  });
+  transport->largest(largest);
+  for (size_t i = 0; i < kTopics.size(); ++i) {
+    if (largest[2 * i] != ~largest[2 * i + 1])
+      fail(function, {"the ranks disagree on ", kTopics[i]});
+  }
+}
+
+}  // namespace gradstep::detail

@@ -1,0 +1,132 @@
+#include "gradstep/optimizers/registry/Claims.h"
+
+namespace gradstep::detail {
+namespace {
+
+template <class Body>
+void forEachHeld(const Parameter& parameter, const Body& body) {
+  body(viewOf(parameter.value));
+  for (const KeptState& state : parameter.states) body(viewOf(state.matrix));
+}
+
+}  // namespace
+
+void Claims::reserve(size_t slots, size_t moreViews) {
+  makeRoom(slots_, slots);
+  makeRoom(moved_, slots);
+  held_.reserve(held_.size() + moreViews);
+  gradients_.reserve(slots);
+}
+
+void Claims::claim(const Parameter& parameter) {
+  if (parameter.slot == slots_.size()) slots_.emplace_back();
+  slots_[parameter.slot].parameter = &parameter;
+  forEachHeld(parameter, [&](const View& view) { held_.insert(view, parameter.slot); });
+  heldChanged_ = true;
+  noteGradient(parameter);
+}
+
+void Claims::release(const Parameter& parameter) {
+  slots_[parameter.slot].parameter = nullptr;
+  heldChanged_ = true;
+}
+
+void Claims::noteGradient(const Parameter& parameter) {
+  if (!std::exchange(slots_[parameter.slot].listedAsMoved, true)) moved_.push_back(parameter.slot);
+  denseChanged_ = denseChanged_ || !parameter.table;
+}
+
+const Parameter* Claims::holderOf(const View& view, const Parameter* ignored) const {
+  const auto slot = held_.find(view, [&](size_t owner) {
+    const Parameter* const parameter = slots_[owner].parameter;
+    bool shares = false;
+    if (parameter == nullptr || parameter == ignored) return shares;
+    forEachHeld(*parameter, [&](const View& held) { shares = shares || overlap(held, view); });
+    return shares;
+  });
+  return slot ? slots_[*slot].parameter : nullptr;
+}
+
+const Parameter* Claims::gradientAt(const View& view) {
+  gradients_.reserve(gradients_.size() + moved_.size());
+  for (const size_t slot : moved_) {
+    slots_[slot].listedAsMoved = false;
+    const Parameter* const parameter = slots_[slot].parameter;
+    if (parameter != nullptr && parameter->hasGrad)
+      gradients_.insert(viewOf(parameter->grad), slot);
+  }
+  moved_.clear();
+  denseChanged_ = true;  // the next step must look at all of them again
+  return findGradient(view, nullptr);
+}
+
+const Parameter* Claims::findGradient(const View& view, const Parameter* ignored) const {
+  const auto slot = gradients_.find(view, [&](size_t owner) {
+    const Parameter* const parameter = slots_[owner].parameter;
+    return parameter != nullptr && parameter != ignored && parameter->hasGrad &&
+           overlap(viewOf(parameter->grad), view);
+  });
+  return slot ? slots_[*slot].parameter : nullptr;
+}
+
+void Claims::checkApart(std::string_view function, const Parameter& parameter) const {
+  if (const Parameter* other = findGradient(viewOf(parameter.grad), &parameter)) {
+    fail(function, {"the gradient of ", inQuotes(parameter.name), " overlaps that of ",
+                    inQuotes(other->name)});
+  }
+}
+
+void Claims::forEachParameter(FunctionRef<void(const Parameter&)> body) const {
+  for (const Slot& slot : slots_) {
+    if (slot.parameter != nullptr) body(*slot.parameter);
+  }
+}
+
+void Claims::checkHeld(std::string_view function) {
+  held_.rebuild([&](auto insert) {
+    forEachParameter([&](const Parameter& parameter) {
+      forEachHeld(parameter, [&](const View& view) { insert(view, parameter.slot); });
+    });
+  });
+  forEachParameter([&](const Parameter& parameter) {
+    if (const Parameter* holder = parameter.hasGrad ? holderOf(viewOf(parameter.grad)) : nullptr) {
+      fail(function, {"the gradient of ", inQuotes(parameter.name),
+                      " overlaps the value or state of ", inQuotes(holder->name)});
+    }
+  });
+}
+
+void Claims::checkDense(std::string_view function) {
+  readOnly_ = nullptr;
+  gradients_.rebuild([&](auto insert) {
+    forEachParameter([&](const Parameter& parameter) {
+      // Tables only read their rows, so two may share some. They are looked up, not listed.
+      if (parameter.table) return noteGradient(parameter);
+      if (!parameter.hasGrad) return;
+      insert(viewOf(parameter.grad), parameter.slot);
+      if (parameter.grad.isReadOnly() && readOnly_ == nullptr) readOnly_ = &parameter;
+    });
+  });
+  gradients_.forEachSuspect([&](size_t slot) { checkApart(function, *slots_[slot].parameter); });
+}
+
+void Claims::checkGradients(std::string_view function, bool zeroGrad) {
+  if (heldChanged_) checkHeld(function);
+  if (heldChanged_ || denseChanged_) checkDense(function);
+  for (const size_t slot : moved_) {
+    const Parameter* const table = slots_[slot].parameter;
+    if (table != nullptr && table->table && table->hasGrad) checkApart(function, *table);
+  }
+  if (zeroGrad && readOnly_ != nullptr) {
+    fail(function,
+         {"zeroGrad is set, but the gradient of ", inQuotes(readOnly_->name), " is read-only"});
+  }
+}
+
+void Claims::noteStep() {
+  for (const size_t slot : moved_) slots_[slot].listedAsMoved = false;
+  moved_.clear();
+  heldChanged_ = denseChanged_ = false;
+}
+
+}  // namespace gradstep::detail

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "gradstep/optimizers/registry/OverlapIndex.h"
+#include "gradstep/optimizers/registry/Parameter.h"
+
+namespace gradstep::detail {
+
+/// Which parameter has which memory. Values and state stay put, so a newcomer is checked against
+/// them at once. Gradients may all move between two steps, and one may take the address that
+/// another has not yet given up, so they are checked against each other when the step comes.
+class Claims {
+ public:
+  /// Makes room for that many slots, and for claim() on that many more views.
+  void reserve(size_t slots, size_t moreViews);
+  /// Notes all that a parameter has now, in place of what its slot had.
+  void claim(const Parameter& parameter);
+  void release(const Parameter& parameter);
+  void noteGradient(const Parameter& parameter);
+
+  /// The parameter whose value or state shares an element with `view`, `ignored` aside; or null.
+  const Parameter* holderOf(const View& view, const Parameter* ignored = nullptr) const;
+  /// The same for gradients. This one may allocate.
+  const Parameter* gradientAt(const View& view);
+
+  /// Refuses gradients that a step cannot use.
+  void checkGradients(std::string_view function, bool zeroGrad);
+  /// The step that was checked is being taken.
+  void noteStep();
+
+ private:
+  const Parameter* findGradient(const View& view, const Parameter* ignored) const;
+  void forEachParameter(FunctionRef<void(const Parameter&)> body) const;
+  void checkHeld(std::string_view function);
+  void checkDense(std::string_view function);
+  void checkApart(std::string_view function, const Parameter& parameter) const;
+
+  struct Slot {
+    const Parameter* parameter = nullptr;
+    bool listedAsMoved = false;
+  };
+
+  std::vector<Slot> slots_;
+  OverlapIndex held_;
+  OverlapIndex gradients_;
+  /// The slots whose gradients have moved since gradients_ last saw them.
+  std::vector<size_t> moved_;
+  bool heldChanged_ = false;
+  bool denseChanged_ = false;
+  const Parameter* readOnly_ = nullptr;
+};
+
+}  // namespace gradstep::detail

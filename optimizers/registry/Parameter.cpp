@@ -1,0 +1,198 @@
+#include "gradstep/optimizers/registry/Parameter.h"
+
+#include "gradstep/matrix/detail/Copy.h"
+#include "gradstep/optimizers/updates/Ops.h"
+
+namespace gradstep::detail {
+namespace {
+
+void checkSparse(std::string_view function, std::string_view name, const Algorithm& algorithm,
+                 double decay) {
+  for (const State& state : algorithm.declaration().states) {
+    if (!state.denseOnly || !needs(algorithm, state)) continue;
+    fail(function, {algorithm.name(), " with ", state.onlyWith, " cannot step the sparse table ",
+                    inQuotes(name)});
+  }
+  if (algorithm.declaration().sparse == SparseRows::kLagging && decay != 0) {
+    fail(function, {algorithm.name(), " cannot step the sparse table ", inQuotes(name),
+                    " with weightDecay ", decay, "; set it to 0 in the table's options"});
+  }
+}
+
+template <class Narrow>
+void follow(const View& value, const View& master) {
+  const AnyMatrix from(value, nullptr);
+  const AnyMatrix to(master, nullptr);
+  applyBuiltin("syncFromValues", FollowValue<Narrow>{}, {{{"master", to}, {"value", from}}},
+               Aliases::kRefuse, Subnormals::kKeep, ruleLauncher);
+}
+
+}  // namespace
+
+AnyMatrix freshState(std::string_view function, const State& state, Extent extent, ElementType type,
+                     Device device) {
+  AnyMatrix matrix = allocateMatrix(function, extent.height, extent.width, type, device);
+  if (state.start == 0) return matrix;
+  visitFloating(type, [&]<class T>(T) {
+    BaseMatrixT<T>(matrix).assign(static_cast<std::conditional_t<Real<T>, T, float>>(state.start));
+  });
+  return matrix;
+}
+
+Shape Parameter::shape() const {
+  return options.shape.empty() ? Shape{value.getHeight(), value.getWidth()} : options.shape;
+}
+
+const AnyMatrix* Parameter::findState(std::string_view stateName) const {
+  for (const KeptState& state : states) {
+    if (state.declared.name == stateName) return &state.matrix;
+  }
+  return nullptr;
+}
+
+void Parameter::bind(std::string_view function, const AnyMatrix& newValue,
+                     const AnyMatrix* newGrad) {
+  const std::string valueName = "value of " + inQuotes(name);
+  const std::string gradName = "grad of " + inQuotes(name);
+  std::vector<Argument> arguments{writes(valueName, newValue)};
+  if (newGrad != nullptr) arguments.push_back(reads(gradName, *newGrad));
+  checkElementwise(function, arguments, Aliases::kRefuse);
+  value = newValue;
+  hasGrad = newGrad != nullptr;
+  grad = hasGrad ? *newGrad : AnyMatrix();
+}
+
+void Parameter::takeOptions(const ParameterOptions& other) {
+  options.rateScale = other.rateScale;
+  options.weightDecay = other.weightDecay;
+  options.trustRatio = other.trustRatio;
+}
+
+void Parameter::checkKind(std::string_view function, const Algorithm& algorithm) const {
+  const std::string who = inQuotes(name);
+  if (!holds(shape(), value.getElementCnt())) {
+    fail(function, {"shape ", textOf(shape()), " does not hold the elements of ", who,
+                    ", which is ", shapeOf(viewOf(value))});
+  }
+  if (stochastic && type() == ElementType::kFloat16) {
+    fail(function, {who, " is float16, but stochastic rounding needs bfloat16"});
+  }
+  if (table && algorithm.declaration().sparse == SparseRows::kRefused) {
+    fail(function, {algorithm.name(), " cannot step the sparse table ", who});
+  }
+  if (value.useGpu() && algorithm.declaration().onGpu == nullptr) {
+    fail(function, {who, " is on a GPU, but ", algorithm.name(),
+                    " has no kernels: make its group in a .cu file, so that nvcc builds them"});
+  }
+}
+
+void Parameter::checkOptions(std::string_view function, const Algorithm& algorithm,
+                             const ParameterOptions& asked) const {
+  const auto check = [&](std::string_view what, double number, bool inDouble) {
+    if (inDouble ? fitsIn<double>(number, kNonNegative) : fitsIn<float>(number, kNonNegative))
+      return;
+    refuseScalar(function, concat({what, " of ", inQuotes(name)}), number, kNonNegative);
+  };
+  const double decay = asked.weightDecay ? *asked.weightDecay : decayOf(algorithm);
+  check("rateScale", asked.rateScale, false);
+  check("weightDecay", decay, false);
+  check("learningRate * rateScale", std::abs(algorithm.learningRate()) * asked.rateScale,
+        type() == ElementType::kDouble);
+  if (decay != 0 && algorithm.declaration().find(Role::kDecay) == nullptr) {
+    fail(function, {"weightDecay of ", inQuotes(name), " is ", decay, ", but ", algorithm.name(),
+                    " has no decay"});
+  }
+  if (table) checkSparse(function, name, algorithm, decay);
+}
+
+std::vector<KeptState> Parameter::statesFor(std::string_view function, const Algorithm& algorithm,
+                                            FunctionRef<bool(const State&)> alsoKeep) const {
+  const Declaration& declaration = algorithm.declaration();
+  const ElementType wide = arithmeticType(type());
+  const size_t height = value.getHeight();
+  const Extent elements = meanGrad ? Extent{1, range.size()} : Extent{height, value.getWidth()};
+
+  std::vector<KeptState> kept;
+  const auto keep = [&](const State& state, Extent extent, ElementType stored) {
+    const AnyMatrix* const old = findState(state.name);
+    kept.push_back({state, old != nullptr
+                               ? *old
+                               : freshState(function, state, extent, stored, value.device())});
+  };
+  for (const State& state : declaration.states) {
+    if (state.per != Per::kElement || !(needs(algorithm, state) || alsoKeep(state))) continue;
+    keep(state, elements, stochastic && !state.wide ? type() : wide);
+  }
+  if (is16Bit(type()) && !stochastic) keep({kMaster}, elements, wide);
+  for (const State& state : declaration.states) {
+    if (state.per == Per::kTensor) keep(state, {1, 1}, wide);
+  }
+  if (table && declaration.sparse != SparseRows::kLazy) {
+    keep({kLastStep, Per::kRow}, {1, height}, ElementType::kInt64);
+  }
+  return kept;
+}
+
+void Parameter::syncMaster() const {
+  const AnyMatrix* const copy = findState(kMaster);
+  if (copy == nullptr) return;
+  const auto followIn = type() == ElementType::kBfloat16 ? follow<bfloat16> : follow<float16>;
+  forEachRectangle(viewOf(value), range, viewOf(*copy), followIn);
+}
+
+View Parameter::gradRows(size_t count) const {
+  if (hasGrad) return viewOf(grad);
+  const size_t width = value.getWidth();
+  return {table->copies.data(), count, width, width, value.device(), arithmeticType(type())};
+}
+
+void Parameter::dropRows() {
+  table->forStep.clear();
+  hasGrad = false;
+}
+
+View Parameter::gradForStep() const {
+  if (meanGrad) return viewOf(*meanGrad);
+  // The shape is always there, since a GPU is later sent only the rest.
+  return hasGrad && !table ? viewOf(grad)
+                           : View{nullptr, value.getHeight(), value.getWidth(), 0, value.device()};
+}
+
+TensorEntry::Options Parameter::entryOptions() const {
+  return {options.rateScale, options.weightDecay.value_or(0), options.weightDecay.has_value(),
+          options.trustRatio};
+}
+
+TensorEntry Parameter::entry(const Algorithm& algorithm) const {
+  const auto viewNamed = [this](std::string_view stateName) {
+    const AnyMatrix* const matrix = findState(stateName);
+    return matrix != nullptr ? viewOf(*matrix) : View{};
+  };
+  const Declaration& declaration = algorithm.declaration();
+  TensorEntry entry{.chunkSize = kChunkSize,
+                    .range = range,
+                    .slot = static_cast<uint32_t>(slot),
+                    .group = static_cast<uint32_t>(group),
+                    .norms = declaration.norms,
+                    .hasGrad = hasGrad || table,  // a table counts every step
+                    .sparse = table != nullptr,
+                    .stochastic = stochastic,
+                    .algorithm = &declaration,
+                    .options = entryOptions(),
+                    .noiseKey = nameHash,
+                    .value = viewOf(value),
+                    .grad = gradForStep(),
+                    .master = viewNamed(kMaster),
+                    .lastStep = static_cast<int64_t*>(viewNamed(kLastStep).data)};
+  size_t operands = 0;
+  size_t scalars = 0;
+  for (const State& state : declaration.states) {
+    if (state.per == Per::kTensor) entry.scalars[scalars++] = viewNamed(state.name).data;
+    if (state.per != Per::kElement) continue;
+    if (findState(state.name) == nullptr) entry.absent |= 1U << operands;
+    entry.state[operands++] = viewNamed(state.name);
+  }
+  return entry;
+}
+
+}  // namespace gradstep::detail

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <string>
+
+#include "gradstep/optimizers/Options.h"
+#include "gradstep/optimizers/sharding/Placement.h"
+#include "gradstep/optimizers/step/RowList.h"
+
+namespace gradstep::detail {
+
+struct KeptState {
+  State declared;
+  AnyMatrix matrix;
+};
+
+/// What a sparse table keeps from one call to the next.
+struct SparseTable {
+  RowList forStep;
+  RowList forCatchUp;
+  /// The gradient rows, in the arithmetic type, unless they are still the caller's.
+  Buffer<std::byte> copies;
+
+  SparseTable(Device device, size_t height)
+      : forStep(device, height), forCatchUp(device, height), copies(device) {}
+};
+
+/// Until its first step, a value may be set without telling the optimizer.
+enum class Master { kDue, kDueButSynced, kTaken };
+
+/// One tensor of a model, with its state.
+struct Parameter {
+  std::string name;
+  uint32_t nameHash = 0;
+  AnyMatrix value{};
+  /// A table's gradRows outlast their step here, since freeing them could wait for a GPU.
+  AnyMatrix grad{};
+  /// Whether the next step reads `grad`.
+  bool hasGrad = false;
+  ParameterOptions options{};
+  bool stochastic = false;
+  /// Null for a dense tensor.
+  std::shared_ptr<SparseTable> table{};
+  std::vector<KeptState> states{};
+  Master master = Master::kTaken;
+
+  size_t group = 0;
+  size_t slot = 0;   ///< of its TensorRecord
+  size_t index = 0;  ///< of its TensorEntry
+
+  Placement placement{};
+  /// The elements that this process updates, and keeps state for.
+  Range range{};
+  /// When processes share the model: the mean of their gradients, over `range`.
+  std::optional<AnyMatrix> meanGrad{};
+
+  ElementType type() const { return viewOf(value).type; }
+  Shape shape() const;
+  const AnyMatrix* findState(std::string_view stateName) const;
+
+  /// Takes a value and, unless it is null, a gradient that fits it.
+  void bind(std::string_view function, const AnyMatrix& newValue, const AnyMatrix* newGrad);
+  /// Takes those that may change: rateScale, weightDecay and trustRatio.
+  void takeOptions(const ParameterOptions& other);
+
+  /// Refuses a kind of tensor that the algorithm cannot step.
+  void checkKind(std::string_view function, const Algorithm& algorithm) const;
+  /// Refuses to step it with these settings and options. It allocates nothing unless it refuses.
+  void checkOptions(std::string_view function, const Algorithm& algorithm,
+                    const ParameterOptions& asked) const;
+
+  /// Its state under `algorithm`: what it has, with what is missing created. Optional state that
+  /// the settings do not need is there only if `alsoKeep` says so.
+  std::vector<KeptState> statesFor(std::string_view function, const Algorithm& algorithm,
+                                   FunctionRef<bool(const State&)> alsoKeep) const;
+  /// Makes the master copy, if it has one, follow the value.
+  void syncMaster() const;
+
+  /// Where the first `count` of a table's gradient rows are.
+  View gradRows(size_t count) const;
+  void dropRows();
+  /// The dense gradient that the rule is given.
+  View gradForStep() const;
+  TensorEntry::Options entryOptions() const;
+  TensorEntry entry(const Algorithm& algorithm) const;
+};
+
+/// A matrix of the state's starting value.
+AnyMatrix freshState(std::string_view function, const State& state, Extent extent, ElementType type,
+                     Device device);
+
+}  // namespace gradstep::detail

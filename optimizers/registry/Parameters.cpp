@@ -1,0 +1,203 @@
+// Optimizer's calls that add, remove and look at parameters.
+
+#include "gradstep/optimizers/Optimizer.h"
+#include "gradstep/optimizers/registry/Registry.h"
+#include "gradstep/utils/detail/Checksum.h"
+#include "gradstep/utils/detail/Utf8.h"
+
+namespace gradstep {
+
+using namespace detail;
+
+namespace {
+
+void checkUnclaimed(std::string_view function, Registry& registry, std::string_view argument,
+                    const Parameter& parameter, const View& view) {
+  registry.checkFree(function, argument, parameter, view);
+  if (const Parameter* other = registry.claims.gradientAt(view)) {
+    fail(function, {argument, " of ", inQuotes(parameter.name), " overlaps the ",
+                    other->table ? "gradRows" : "gradient", " of ", inQuotes(other->name)});
+  }
+}
+
+/// Decides which elements this process updates.
+void share(std::string_view function, const Registry& registry, Parameter& parameter) {
+  const size_t count = parameter.value.getElementCnt();
+  parameter.range = {0, count};
+  if (!registry.transport) return;
+  if (parameter.table) {
+    fail(function, {"a ShardedOptimizer cannot step the sparse table ", inQuotes(parameter.name)});
+  }
+  parameter.placement = registry.policy.cut();
+  parameter.range =
+      parameter.placement.partOf(count, registry.transport->rank(), registry.transport->size());
+  parameter.meanGrad = allocateMatrix(function, 1, parameter.range.size(),
+                                      arithmeticType(parameter.type()), parameter.value.device());
+}
+
+/// Takes in the one checked parameter in `pending`.
+void enrol(std::string_view function, Registry& r, std::list<Parameter>& pending) {
+  Parameter& parameter = pending.front();
+  Group& group = r.groups[parameter.group];
+  const bool reusesSlot = !r.freeSlots.empty();
+  parameter.slot = reusesSlot ? r.freeSlots.back() : r.room.slots;
+  const TensorEntry entry = parameter.entry(group.algorithm);
+  const Tables::Room room{r.room.groups, r.room.slots + (reusesSlot ? 0 : 1),
+                          r.room.chunks + chunksOf(entry)};
+  const Clock clock = r.tables.clock();
+
+  std::optional<Tables> moved;
+  if (parameter.value.device() != r.tables.device())
+    moved = r.tablesOn(function, parameter.value.device());
+  makeRoom(group.members, group.members.size() + 1);
+  makeRoom(r.sparse, r.sparse.size() + 1);
+  makeRoom(r.sparseGrads, r.sparse.size() + 1);
+  makeRoom(r.freeSlots, room.slots);
+  makeRoom(r.sharedViews, r.transport ? room.slots : 0);
+  r.claims.reserve(room.slots, 1 + parameter.states.size());
+  r.parameterByName.emplace(parameter.name, pending.begin());
+  try {
+    (moved ? *moved : r.tables).reserve(function, room);
+  } catch (...) {
+    r.parameterByName.erase(parameter.name);
+    throw;
+  }
+
+  if (moved) r.tables = std::move(*moved);
+  r.parameters.splice(r.parameters.end(), pending);
+  r.room = room;
+  if (reusesSlot) r.freeSlots.pop_back();
+  group.members.push_back(&parameter);
+  if (parameter.table) r.sparse.push_back(&parameter);
+  r.claims.claim(parameter);
+  r.policy.add(parameter.placement, parameter.value.getHeight(), parameter.value.getWidth());
+  r.anyMasterDue = r.anyMasterDue || parameter.master != Master::kTaken;
+  r.tables.setRecord(parameter.slot, {.steps = clock.startingSteps});
+  if (r.entriesStale) return r.entriesChanged();
+  parameter.index = r.tables.append(entry);
+  r.tables.publish();
+}
+
+void sync(Parameter& parameter) {
+  parameter.syncMaster();
+  if (parameter.master == Master::kDue) parameter.master = Master::kDueButSynced;
+}
+
+}  // namespace
+
+void Optimizer::addAny(std::string_view name, const AnyMatrix& value, const AnyMatrix* grad,
+                       const ParameterOptions& options, bool sparse) {
+  const std::string_view function = sparse ? "Optimizer::addSparse" : "Optimizer::add";
+  Registry& r = registry();
+  checkUtf8(function, name);
+  if (r.parameterByName.contains(name)) fail(function, {inQuotes(name), " has already been added"});
+
+  std::list<Parameter> pending(1);
+  Parameter& parameter = pending.front();
+  parameter.name = name;
+  parameter.nameHash = checksum(name);
+  parameter.bind(function, value, grad);
+  checkUnclaimed(function, r, "value", parameter, viewOf(value));
+  if (grad != nullptr) checkUnclaimed(function, r, "grad", parameter, viewOf(*grad));
+  parameter.group = r.groupIndex(function, options.group.empty() ? kDefaultGroup : options.group);
+  parameter.options = options;
+  parameter.options.group.clear();
+  parameter.stochastic = is16Bit(parameter.type()) && r.rounding == Rounding::kStochastic;
+  if (sparse) parameter.table = std::make_shared<SparseTable>(value.device(), value.getHeight());
+
+  const Algorithm& chosen = r.algorithmOf(parameter);
+  parameter.checkKind(function, chosen);
+  checkSettings(function, chosen, parameter.type());
+  parameter.checkOptions(function, chosen, options);
+  share(function, r, parameter);
+  parameter.states = parameter.statesFor(function, chosen, [](const State&) { return false; });
+  if (parameter.findState(kMaster) != nullptr) parameter.master = Master::kDue;
+  enrol(function, r, pending);
+}
+
+void Optimizer::remove(std::string_view name) {
+  Registry& r = registry();
+  Parameter& parameter = r.parameter("Optimizer::remove", name);
+  r.tables.wait();
+  if (parameter.table) r.catchUp(parameter);  // its owner is left with up-to-date values
+  r.tables.wait();
+
+  r.room.chunks -= chunksOf(parameter.entry(r.algorithmOf(parameter)));
+  r.freeSlots.push_back(parameter.slot);
+  std::erase(r.groups[parameter.group].members, &parameter);
+  std::erase(r.sparse, &parameter);
+  r.claims.release(parameter);
+  r.policy.remove(parameter.placement, parameter.value.getHeight(), parameter.value.getWidth());
+  const auto place = r.parameterByName.extract(name).mapped();
+  r.parameters.erase(place);
+  r.entriesChanged();
+}
+
+std::vector<std::string> Optimizer::parameterNames() const {
+  std::vector<std::string> names;
+  for (const Parameter& parameter : registry().parameters) names.push_back(parameter.name);
+  return names;
+}
+
+ParameterOptions Optimizer::options(std::string_view name) const {
+  const Parameter& parameter = registry().parameter("Optimizer::options", name);
+  ParameterOptions result = parameter.options;
+  result.group = registry().groups[parameter.group].name;
+  return result;
+}
+
+void Optimizer::setOptions(std::string_view name, const ParameterOptions& options) {
+  constexpr std::string_view kName = "Optimizer::setOptions";
+  Registry& r = registry();
+  Parameter& parameter = r.parameter(kName, name);
+  if ((!options.group.empty() && options.group != r.groups[parameter.group].name) ||
+      (!options.shape.empty() && options.shape != parameter.shape())) {
+    fail(kName, {"the group and the shape of ", inQuotes(name), " were fixed when it was added"});
+  }
+  parameter.checkOptions(kName, r.algorithmOf(parameter), options);
+  parameter.takeOptions(options);
+  if (!r.entriesStale) r.tables.setOptions(parameter.index, parameter.entryOptions());
+}
+
+void Optimizer::syncFromValues() {
+  for (Parameter& parameter : registry().parameters) sync(parameter);
+}
+
+void Optimizer::syncFromValues(std::string_view name) {
+  sync(registry().parameter("Optimizer::syncFromValues", name));
+}
+
+AnyMatrix Optimizer::anyState(std::string_view name, std::string_view stateName,
+                              ElementType type) const {
+  constexpr std::string_view kName = "Optimizer::state";
+  const Parameter& parameter = registry().parameter(kName, name);
+  const AnyMatrix* const state = parameter.findState(stateName);
+  if (state == nullptr) {
+    fail(kName, {inQuotes(name), " has no state ", inQuotes(stateName), "; it keeps ",
+                 listOf(stateNames(name))});
+  }
+  if (viewOf(*state).type != type) {
+    fail(kName, {inQuotes(stateName), " of ", inQuotes(name), " is ", nameOf(viewOf(*state).type),
+                 ", not ", nameOf(type), ": name its type, as in state<double>(...)"});
+  }
+  if (stateName == kMaster && parameter.master != Master::kTaken) parameter.syncMaster();
+  return *state;
+}
+
+std::vector<std::string> Optimizer::stateNames(std::string_view name) const {
+  std::vector<std::string> names;
+  for (const KeptState& state : registry().parameter("Optimizer::stateNames", name).states) {
+    names.emplace_back(state.declared.name);
+  }
+  return names;
+}
+
+size_t Optimizer::stateBytes() const {
+  size_t bytes = 0;
+  for (const Parameter& parameter : registry().parameters) {
+    for (const KeptState& state : parameter.states) bytes += viewOf(state.matrix).bytes();
+  }
+  return bytes;
+}
+
+}  // namespace gradstep

@@ -1,0 +1,109 @@
+#include "gradstep/optimizers/registry/Registry.h"
+
+#include "gradstep/utils/detail/Utf8.h"
+
+namespace gradstep::detail {
+namespace {
+
+/// A checkpoint tells algorithms apart by their names alone.
+void checkName(std::string_view function, const Algorithm& algorithm) {
+  if (algorithm.builtIn() != nullptr) return;
+  for (const std::string_view name : algorithmNames()) {
+    if (name == algorithm.name()) fail(function, {name, " is the name of a built-in algorithm"});
+  }
+}
+
+}  // namespace
+
+Registry::Registry(const Algorithm& algorithm, const OptimizerOptions& chosen, size_t ranks)
+    : rounding(chosen.rounding), tables("Optimizer", Device::cpu()), policy(ranks) {
+  tables.setClock({.seed = chosen.seed});
+  addGroup("Optimizer", kDefaultGroup, algorithm);
+}
+
+size_t Registry::groupIndex(std::string_view function, std::string_view name) const {
+  const auto found = groupByName.find(name);
+  if (found == groupByName.end()) fail(function, {"no group is named ", inQuotes(name)});
+  return found->second;
+}
+
+Parameter& Registry::parameter(std::string_view function, std::string_view name) const {
+  const auto found = parameterByName.find(name);
+  if (found == parameterByName.end()) fail(function, {"no parameter is named ", inQuotes(name)});
+  return *found->second;
+}
+
+void Registry::addGroup(std::string_view function, std::string_view name,
+                        const Algorithm& algorithm) {
+  checkUtf8(function, name);
+  if (name.empty()) fail(function, {"a group needs a name"});
+  if (groupByName.contains(name))
+    fail(function, {"there already is a group named ", inQuotes(name)});
+  checkName(function, algorithm);
+  checkSettings(function, algorithm, ElementType::kDouble);
+  tables.wait();
+
+  const Tables::PlacedSchedule placed = tables.place(function, schedule);
+  const Group& added = groups.emplace_back(Group{std::string(name), algorithm});
+  try {
+    groupByName.emplace(added.name, room.groups);
+    tables.reserve(function, {room.groups + 1, room.slots, room.chunks});
+  } catch (...) {
+    groupByName.erase(added.name);
+    groups.pop_back();
+    throw;
+  }
+  ++room.groups;
+  tables.addGroup(algorithm, placed);
+  tables.wait();  // the next step may come on another stream
+}
+
+Tables Registry::tablesOn(std::string_view function, Device device) const {
+  Tables moved(function, device);
+  moved.reserve(function, room);
+  const Tables::PlacedSchedule common = moved.place(function, schedule);
+  for (const Group& each : groups) {
+    moved.addGroup(each.algorithm, each.schedule ? moved.place(function, *each.schedule) : common);
+  }
+  moved.setClock(tables.clock());
+  moved.wait();
+  return moved;
+}
+
+void Registry::checkFree(std::string_view function, std::string_view argument,
+                         const Parameter& parameter, const View& view, bool ownIsFree) const {
+  if (!parameters.empty() && view.device != tables.device()) {
+    fail(function, {argument, " of ", inQuotes(parameter.name), " is on ", view.device.name(),
+                    ", but the optimizer's tensors are on ", tables.device().name()});
+  }
+  if (const Parameter* holder = claims.holderOf(view, ownIsFree ? &parameter : nullptr)) {
+    fail(function, {argument, " of ", inQuotes(parameter.name), " overlaps the value or state of ",
+                    inQuotes(holder->name)});
+  }
+}
+
+void Registry::entriesChanged() {
+  entriesStale = true;
+  if (tables.device().isGpu()) layOut();
+}
+
+Step Registry::layOut() {
+  if (std::exchange(entriesStale, false)) {
+    tables.clearTensors();
+    for (Parameter& each : parameters) each.index = tables.append(each.entry(algorithmOf(each)));
+    tables.publish();
+  }
+  return tables.step(calls);
+}
+
+void Registry::catchUp(const Parameter& table, RowList* rows) {
+  if (algorithmOf(table).declaration().sparse != SparseRows::kLagging) return;
+  Step step = layOut();
+  const SparseGrad lagging = rows != nullptr ? rows->sort(table.index, {})
+                                             : SparseGrad{table.index, table.value.getHeight()};
+  step.purpose = Purpose::kCatchUp;
+  step.sparse = {&lagging, 1};
+  stepBackendOf(step.device).runRule(step, table.index);
+}
+
+}  // namespace gradstep::detail

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <deque>
+#include <list>
+#include <unordered_map>
+
+#include "gradstep/optimizers/registry/Claims.h"
+#include "gradstep/optimizers/sharding/Transport.h"
+#include "gradstep/optimizers/step/Tables.h"
+
+namespace gradstep::detail {
+
+struct Group {
+  std::string name;
+  Algorithm algorithm;
+  /// Without one it follows the optimizer's.
+  std::optional<Schedule> schedule{};
+  std::vector<Parameter*> members{};
+};
+
+/// All that an Optimizer has been told, and the tables that are made from it.
+///
+/// Every call that changes it checks and allocates first, and only then changes anything, by steps
+/// that cannot fail. So a refusal, or a lack of memory, leaves the optimizer as it was.
+struct Registry {
+  Registry(const Algorithm& algorithm, const OptimizerOptions& chosen, size_t ranks);
+
+  // Groups and parameters never move, so the maps' keys are views of their own names.
+  std::deque<Group> groups;
+  std::list<Parameter> parameters;
+  std::unordered_map<std::string_view, size_t> groupByName;
+  std::unordered_map<std::string_view, std::list<Parameter>::iterator> parameterByName;
+  /// The sparse ones among the parameters, in order, and room for their gradients in a step.
+  std::vector<Parameter*> sparse;
+  std::vector<SparseGrad> sparseGrads;
+  std::vector<size_t> freeSlots;
+  Claims claims;
+
+  Rounding rounding;
+  Schedule schedule;
+  bool hasScaler = false;
+  bool anyMasterDue = false;
+  uint64_t calls = 0;
+
+  Tables tables;
+  /// What the groups and parameters take of the tables.
+  Tables::Room room;
+  /// Whether the tables' entries, and each Parameter::index, await layOut().
+  bool entriesStale = false;
+
+  /// Null in a single process.
+  std::unique_ptr<Transport> transport;
+  ShardingPolicy policy;
+  /// Room for one for each parameter.
+  std::vector<SharedView> sharedViews;
+
+  size_t groupIndex(std::string_view function, std::string_view name) const;
+  Group& group(std::string_view function, std::string_view name) {
+    return groups[groupIndex(function, name)];
+  }
+  Parameter& parameter(std::string_view function, std::string_view name) const;
+  const Algorithm& algorithmOf(const Parameter& parameter) const {
+    return groups[parameter.group].algorithm;
+  }
+  const Schedule& scheduleOf(const Group& group) const {
+    return group.schedule ? *group.schedule : schedule;
+  }
+
+  void addGroup(std::string_view function, std::string_view name, const Algorithm& algorithm);
+  /// New tables on `device`, with the groups and the clock of these, and no tensors.
+  Tables tablesOn(std::string_view function, Device device) const;
+  /// The view must be on the tensors' device, and share no element with values or state.
+  void checkFree(std::string_view function, std::string_view argument, const Parameter& parameter,
+                 const View& view, bool ownIsFree = false) const;
+
+  /// Says that the entries no longer match the parameters. On the CPU they are rewritten when next
+  /// needed; a GPU gets them now, so that no step has to wait for them.
+  void entriesChanged();
+  /// The tables' part of a step, with the entries up to date.
+  Step layOut();
+  /// Under an algorithm whose rows lag, brings those in `rows`, or else all, up to date.
+  void catchUp(const Parameter& table, RowList* rows = nullptr);
+
+  /// Runs `work`. If it throws in any process, throws in all.
+  void together(FunctionRef<void()> work) const { transport ? transport->together(work) : work(); }
+  /// Throws in all processes unless they make this call alike, on optimizers that are alike.
+  void agree(std::string_view function, std::initializer_list<double> arguments,
+             bool onGradients = false) const;
+};
+
+}  // namespace gradstep::detail

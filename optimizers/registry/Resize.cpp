@@ -1,0 +1,121 @@
+// Optimizer::resize. It is rare, so state is rearranged on the host, whatever its device.
+
+#include "gradstep/matrix/detail/Copy.h"
+#include "gradstep/optimizers/Optimizer.h"
+#include "gradstep/optimizers/registry/Registry.h"
+
+namespace gradstep {
+
+using namespace detail;
+
+namespace {
+
+constexpr std::string_view kName = "Optimizer::resize";
+constexpr int64_t kFresh = -1;
+
+AnyMatrix copyOn(Device device, const AnyMatrix& matrix) {
+  if (matrix.device() == device) return matrix;
+  const View& view = viewOf(matrix);
+  AnyMatrix copy = allocateMatrix(kName, view.height, view.width, view.type, device);
+  copyElements(viewOf(copy), view);
+  return copy;
+}
+
+std::vector<int64_t> checkedRows(const AnyMatrix& rows, size_t oldHeight, size_t newHeight) {
+  if (rows.getElementCnt() != newHeight) {
+    fail(kName,
+         {"rows has ", rows.getElementCnt(), " indices, but value has ", newHeight, " rows"});
+  }
+  const AnyMatrix onHost = copyOn(Device::cpu(), rows);
+  std::vector<int64_t> sources(newHeight);
+  for (size_t i = 0; i < newHeight; ++i) {
+    sources[i] = indexAt(viewOf(onHost), i);
+    if (sources[i] < kFresh || sources[i] >= static_cast<int64_t>(oldHeight)) {
+      fail(kName,
+           {"rows[", i, "] is ", sources[i], ", but the old value has ", oldHeight, " rows"});
+    }
+  }
+  return sources;
+}
+
+/// State per row is one row itself, with an element for each of the value's.
+AnyMatrix rearranged(const KeptState& state, std::span<const int64_t> sources) {
+  const Per per = state.declared.per;
+  if (per == Per::kColumn || per == Per::kTensor) return state.matrix;
+  const AnyMatrix old = copyOn(Device::cpu(), state.matrix);
+  const View& from = viewOf(old);
+  const size_t width = per == Per::kRow ? 1 : from.width;
+  const Extent extent =
+      per == Per::kRow ? Extent{1, sources.size()} : Extent{sources.size(), width};
+  const AnyMatrix fresh = freshState(kName, state.declared, extent, from.type, Device::cpu());
+  for (size_t i = 0; i < sources.size() && width > 0; ++i) {
+    if (sources[i] == kFresh) continue;
+    std::memcpy(viewOf(fresh).addressOf(i * width),
+                from.addressOf(static_cast<size_t>(sources[i]) * width), width * sizeOf(from.type));
+  }
+  return copyOn(state.matrix.device(), fresh);
+}
+
+/// The new height takes the place of the leading sizes that made up the old one.
+Shape resizedShape(Shape shape, size_t oldHeight, size_t newHeight) {
+  if (shape.empty() || oldHeight == newHeight) return shape;
+  size_t rows = 1;
+  auto rest = shape.begin();
+  while (rest != shape.end() && (rows != oldHeight || (rest == shape.begin() && *rest == 1)))
+    rows *= *rest++;
+  if (rows != oldHeight) return {};
+  shape.insert(shape.erase(shape.begin(), rest), newHeight);
+  return shape;
+}
+
+}  // namespace
+
+void Optimizer::resizeAny(std::string_view name, const AnyMatrix& value, const AnyMatrix* grad,
+                          const AnyMatrix& rows) {
+  Registry& r = registry();
+  Parameter& parameter = r.parameter(kName, name);
+  if (r.transport) fail(kName, {"a ShardedOptimizer cannot move state from row to row"});
+  if (parameter.table && grad != nullptr)
+    fail(kName, {inQuotes(name), " is a sparse table, and takes no grad"});
+  if (viewOf(value).type != parameter.type() || value.getWidth() != parameter.value.getWidth()) {
+    fail(kName,
+         {"value has rows of ", value.getWidth(), " ", nameOf(viewOf(value).type), ", but ",
+          inQuotes(name), " of ", parameter.value.getWidth(), " ", nameOf(parameter.type())});
+  }
+  Parameter next = parameter;
+  next.bind(kName, value, grad);
+  r.checkFree(kName, "value", parameter, viewOf(value), /*ownIsFree=*/true);
+  if (grad != nullptr) r.checkFree(kName, "grad", parameter, viewOf(*grad), /*ownIsFree=*/true);
+  r.tables.wait();
+  const size_t oldHeight = parameter.value.getHeight();
+  const std::vector<int64_t> sources = checkedRows(rows, oldHeight, value.getHeight());
+
+  const Algorithm& chosen = r.algorithmOf(parameter);
+  next.options.shape = resizedShape(next.options.shape, oldHeight, value.getHeight());
+  if (!holds(next.shape(), value.getElementCnt())) next.options.shape.clear();
+  next.range = {0, value.getElementCnt()};
+  if (next.table) next.table = std::make_shared<SparseTable>(value.device(), value.getHeight());
+  for (KeptState& state : next.states) state.matrix = rearranged(state, sources);
+  Tables::Room room = r.room;
+  room.chunks = room.chunks - chunksOf(parameter.entry(chosen)) + chunksOf(next.entry(chosen));
+  r.claims.reserve(room.slots, 1 + next.states.size());
+  r.tables.reserve(kName, room);
+
+  // The name stays where it is: the registry's map points to its letters.
+  parameter.value = next.value;
+  parameter.grad = next.grad;
+  parameter.hasGrad = next.hasGrad;
+  parameter.options.shape.swap(next.options.shape);
+  parameter.range = next.range;
+  parameter.table = next.table;
+  parameter.states.swap(next.states);
+  r.room = room;
+  r.claims.claim(parameter);
+  r.entriesChanged();
+  if (parameter.findState(kMaster) == nullptr) return;
+  parameter.syncMaster();
+  parameter.master = Master::kDue;  // as after add, the values may still be set
+  r.anyMasterDue = true;
+}
+
+}  // namespace gradstep

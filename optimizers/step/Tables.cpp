@@ -1,0 +1,149 @@
+#include "gradstep/optimizers/step/Tables.h"
+
+#include <algorithm>
+
+namespace gradstep::detail {
+
+Tables::Tables(std::string_view function, Device device)
+    : clock_(Buffer<Clock>::of(function, device, 1)),
+      plans_(Buffer<Plan>::of(function, device, kPlansKept)),
+      arrays_{Buffer<GroupEntry>(device), Buffer<TensorEntry>(device), Buffer<TensorRecord>(device),
+              Buffer<SumSquares>(device), Buffer<SumSquares>(device)} {}
+
+void Tables::reserve(std::string_view function, const Room& room) {
+  makeRoom(scheduleTables_, room.groups);
+  makeRoom(batches_, 2 * room.groups);
+  Arrays grown = arrays_;
+  grown.groups.reserve(function, room.groups);
+  grown.tensors.reserve(function, room.slots);
+  grown.records.reserve(function, room.slots);
+  grown.tensorSums.reserve(function, kNormCount * room.slots);
+  grown.chunkSums.reserve(function, kNormCount * room.chunks);
+  if (!device().isGpu()) {
+    grown.hostTensors = grown.tensors;
+    grown.hostRecords = grown.records;
+  }
+  grown.hostTensors.reserve(function, room.slots);
+  grown.hostRecords.reserve(function, room.slots);
+  arrays_ = std::move(grown);
+}
+
+Tables::PlacedSchedule Tables::place(std::string_view function, const Schedule& schedule) const {
+  PlacedSchedule placed{schedule.curve(),
+                        Buffer<double>::of(function, device(), schedule.table().size())};
+  placed.table.write(0, schedule.table());
+  return placed;
+}
+
+void Tables::addGroup(const Algorithm& algorithm, const PlacedSchedule& schedule) {
+  post(arrays_.groups.data()[scheduleTables_.size()],
+       {GroupEntry::Settings::of(algorithm), {schedule.curve, schedule.table.data()}});
+  scheduleTables_.push_back(schedule.table);
+}
+
+void Tables::setSettings(size_t group, const Algorithm& algorithm) {
+  post(arrays_.groups.data()[group].settings, GroupEntry::Settings::of(algorithm));
+}
+
+void Tables::setSchedule(size_t group, const PlacedSchedule& schedule) {
+  post(arrays_.groups.data()[group].schedule, {schedule.curve, schedule.table.data()});
+  // Otherwise the old factors stay: freeing them would wait, and during a capture the device still
+  // points to them.
+  if (schedule.table.data() != nullptr) scheduleTables_[group] = schedule.table;
+}
+
+void Tables::setOptions(size_t tensor, const TensorEntry::Options& options) {
+  post(arrays_.tensors.data()[tensor].options, options);
+  hostTensors()[tensor].options = options;
+}
+
+void Tables::setGradient(size_t tensor, const View& grad, bool present) {
+  hostTensors()[tensor].grad = grad;
+  hostTensors()[tensor].hasGrad = present;
+  rebound_ = hullOf(rebound_, {tensor, tensor + 1});
+}
+
+void Tables::clearTensors() {
+  tensorCount_ = published_ = 0;
+  rebound_ = {};
+  batches_.clear();
+}
+
+size_t Tables::append(TensorEntry tensor) {
+  const size_t index = tensorCount_++;
+  const TensorEntry* const before = index > 0 ? &hostTensors()[index - 1] : nullptr;
+  const size_t firstChunk = before != nullptr ? before->chunks.end : 0;
+  tensor.chunks = {firstChunk, firstChunk + chunksOf(tensor)};
+  tensor.workBefore = before != nullptr ? before->workAfter() : 0;
+  hostTensors()[index] = tensor;
+
+  const auto batch = std::find_if(batches_.begin(), batches_.end(),
+                                  [&](const Batch& each) { return each.holds(tensor); });
+  if (batch == batches_.end()) {
+    batches_.push_back(Batch::of(tensor, index));
+  } else {
+    batch->tensors.end = index + 1;
+    batch->chunks.end = tensor.chunks.end;
+    (tensor.sparse ? batch->anySparse : batch->anyDense) = true;
+  }
+  return index;
+}
+
+void Tables::publish() {
+  if (device().isGpu()) arrays_.tensors.write(published_, hostTensors().subspan(published_));
+  published_ = tensorCount_;
+}
+
+void Tables::setRecord(size_t slot, const TensorRecord& record) {
+  arrays_.records.write(slot, {&record, 1});
+}
+
+std::span<TensorRecord> Tables::readRecords(size_t slots) const {
+  const std::span records(arrays_.hostRecords.data(), slots);
+  wait();
+  arrays_.records.read(0, records);
+  return records;
+}
+
+AnyMatrix Tables::lossScaleMatrix() const {
+  View view = rowView(&clock_.data()->loss.scale, 1, ElementType::kFloat, device());
+  view.readOnly = true;
+  return {view, clock_.block()};
+}
+
+std::shared_ptr<const Plan> Tables::planOf(uint64_t call) const {
+  return {plans_.block(), plans_.data() + call % kPlansKept};
+}
+
+void Tables::beginStep() {
+  // A graph records all of its gradients and binds them at each replay, so from the first capture
+  // on, no entry's gradient on the device can be taken on trust.
+  everCaptured_ = everCaptured_ || memoryOf(device()).capturing(device());
+  const Range stale = everCaptured_ ? Range{0, tensorCount_} : rebound_;
+  if (stale.size() == 0) return;
+  stepBackendOf(device()).postGradients(device(), arrays_.tensors.data() + stale.begin,
+                                        hostTensors().subspan(stale.begin, stale.size()));
+  // A tensor without a gradient is no work, so the threads' shares may have moved.
+  const std::span all = hostTensors();
+  for (size_t i = stale.begin + 1; i < all.size(); ++i) all[i].workBefore = all[i - 1].workAfter();
+  rebound_ = {};
+}
+
+Step Tables::step(uint64_t call) const {
+  return {.device = device(),
+          .call = call,
+          .clock = clock_.data(),
+          .plan = plans_.data() + call % kPlansKept,
+          .groups = arrays_.groups.data(),
+          .groupCount = scheduleTables_.size(),
+          .tensors = arrays_.tensors.data(),
+          .tensorCount = tensorCount_,
+          .records = arrays_.records.data(),
+          .chunkCount = tensorCount_ == 0 ? 0 : hostTensors().back().chunks.end,
+          .chunkSums = arrays_.chunkSums.data(),
+          .tensorSums = arrays_.tensorSums.data(),
+          .hostTensors = hostTensors(),
+          .batches = batches_};
+}
+
+}  // namespace gradstep::detail

@@ -1,0 +1,111 @@
+#pragma once
+
+#include <vector>
+
+#include "gradstep/optimizers/step/Backend.h"
+
+namespace gradstep::detail {
+
+/// The arrays that a step works from, on the tensors' device. They are kept up to date as things
+/// change, so a step only launches work, and even the first can be captured in a graph.
+///
+/// Only the constructor, reserve() and place() allocate. So a caller does those first, and what
+/// follows cannot fail.
+class Tables {
+ public:
+  /// How many steps' plans a GPU holds for their reports.
+  static constexpr size_t kPlansKept = 64;
+
+  struct Room {
+    size_t groups = 0;
+    size_t slots = 0;
+    size_t chunks = 0;
+  };
+
+  /// A schedule whose factors are on the device.
+  struct PlacedSchedule {
+    Curve curve;
+    Buffer<double> table;
+  };
+
+  Tables(std::string_view function, Device device);
+
+  Device device() const { return clock_.device(); }
+  /// Waits for the work on all of the device's streams.
+  void wait() const { memoryOf(device()).wait(device()); }
+  /// Grows all arrays or none, since a captured graph must not be left with some of the old ones.
+  void reserve(std::string_view function, const Room& room);
+  PlacedSchedule place(std::string_view function, const Schedule& schedule) const;
+
+  // Changes that take their place in the stream, without waiting.
+
+  void addGroup(const Algorithm& algorithm, const PlacedSchedule& schedule);
+  void setSettings(size_t group, const Algorithm& algorithm);
+  void setSchedule(size_t group, const PlacedSchedule& schedule);
+  void setClock(const Clock& clock) { post(*clock_.data(), clock); }
+  void setScaling(const Clock::Scaling& loss) { post(clock_.data()->loss, loss); }
+  void setSteps(size_t slot, int64_t steps) { post(arrays_.records.data()[slot].steps, steps); }
+  void setOptions(size_t tensor, const TensorEntry::Options& options);
+  /// The next step takes all such changes to a GPU together.
+  void setGradient(size_t tensor, const View& grad, bool present);
+
+  // The entries are written afresh, or appended to, and then published, which waits.
+
+  void clearTensors();
+  /// Returns its index.
+  size_t append(TensorEntry tensor);
+  void publish();
+
+  // These wait for the device.
+
+  Clock clock() const { return clock_.settled(0); }
+  double rateOf(size_t group) const { return arrays_.groups.settled(group).rate; }
+  TensorRecord record(size_t slot) const { return arrays_.records.settled(slot); }
+  void setRecord(size_t slot, const TensorRecord& record);
+  /// A copy on the host of the first `slots` records. writeRecords() takes it back.
+  std::span<TensorRecord> readRecords(size_t slots) const;
+  void writeRecords(std::span<const TensorRecord> records) { arrays_.records.write(0, records); }
+
+  AnyMatrix lossScaleMatrix() const;
+  /// Where that call's plan is, on the device.
+  std::shared_ptr<const Plan> planOf(uint64_t call) const;
+
+  /// Brings the gradients up to date on the device. Call it before each step.
+  void beginStep();
+  /// The tables' part of a step.
+  Step step(uint64_t call) const;
+
+ private:
+  struct Arrays {
+    Buffer<GroupEntry> groups;
+    Buffer<TensorEntry> tensors;
+    Buffer<TensorRecord> records;
+    Buffer<SumSquares> chunkSums;
+    Buffer<SumSquares> tensorSums;
+    // On the CPU, these two are the arrays above.
+    Buffer<TensorEntry> hostTensors{};
+    Buffer<TensorRecord> hostRecords{};
+  };
+
+  std::span<TensorEntry> hostTensors() const { return {arrays_.hostTensors.data(), tensorCount_}; }
+
+  template <class T>
+  void post(T& onDevice, const T& value) const {
+    static_assert(sizeof(T) <= StepBackend::kMostPostedBytes);
+    stepBackendOf(device()).post(device(), &onDevice, &value, sizeof(T));
+  }
+
+  Buffer<Clock> clock_;
+  Buffer<Plan> plans_;
+  Arrays arrays_;
+  /// One for each group, to keep its factors alive.
+  std::vector<Buffer<double>> scheduleTables_;
+  std::vector<Batch> batches_;
+  size_t tensorCount_ = 0;
+  size_t published_ = 0;
+  /// The entries whose gradients have changed since the last step.
+  Range rebound_;
+  bool everCaptured_ = false;
+};
+
+}  // namespace gradstep::detail

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "gradstep/optimizers/algorithm/BuiltIn.h"
+
+// The element-wise ops that run outside a step: the rules of the one-pass *Apply functions, and
+// these two.
+namespace gradstep::detail {
+
+/// sgdApply without a matrix for the momentum.
+template <class T>
+struct PlainSgdRule {
+  SgdRule<T> rule;
+
+  GRADSTEP_HD void operator()(T& w, T g) const {
+    T m = 0;
+    rule(w, g, m);
+  }
+};
+
+/// Makes a master copy follow its value, but keeps its digits where the value is still its
+/// rounding.
+template <class Narrow>
+struct FollowValue {
+  GRADSTEP_HD void operator()(float& master, Narrow value) const {
+    master = Narrow(master).bits == value.bits ? master : float{value};
+  }
+};
+
+}  // namespace gradstep::detail
