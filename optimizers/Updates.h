@@ -1,6 +1,7 @@
 #pragma once
 
 #include "gradstep/matrix/BaseMatrix.h"
+#include "gradstep/optimizers/Algorithms.h"
 
 // One step of one optimizer on one matrix. Arguments run value, gradient, state, scalars. The
 // caller owns the state, which starts at zero unless said otherwise. docs/optimizers.md has the
@@ -98,5 +99,41 @@ void lambApply(BaseMatrixT<T> value, const BaseMatrixT<T>& grad, BaseMatrixT<T> 
 template <Real T>
 void lionApply(BaseMatrixT<T> value, const BaseMatrixT<T>& grad, BaseMatrixT<T> mom, double beta1,
                double beta2, double learningRate, double weightDecay = 0);
+
+// The last four by their settings, which are harder to get wrong than a row of numbers. Steps count
+// from 1.
+
+/// Throws unless the momentum is 0, since there is nowhere to keep it.
+template <Real T>
+void sgdApply(BaseMatrixT<T> value, const BaseMatrixT<T>& grad, const Sgd& s) {
+  if (s.momentum != 0)
+    detail::fail("sgdApply", {"momentum is ", s.momentum, ", but no mom is given"});
+  sgdApply(value, grad, s.learningRate, s.weightDecay);
+}
+
+template <Real T>
+void sgdApply(BaseMatrixT<T> value, const BaseMatrixT<T>& grad, BaseMatrixT<T> mom, const Sgd& s) {
+  sgdApply(value, grad, mom, s.learningRate, s.momentum, s.weightDecay, s.nesterov);
+}
+
+// The unused parameter leaves a name such as adamwApply<float> meaning one function, the one above.
+
+template <int = 0, Real T>
+void adamwApply(BaseMatrixT<T> value, const BaseMatrixT<T>& grad, BaseMatrixT<T> mom,
+                BaseMatrixT<T> v, const AdamW& s, int64_t step) {
+  adamwApply(value, grad, mom, v, s.beta1, s.beta2, step, s.epsilon, s.learningRate, s.weightDecay);
+}
+
+template <int = 0, Real T>
+void lambApply(BaseMatrixT<T> value, const BaseMatrixT<T>& grad, BaseMatrixT<T> mom,
+               BaseMatrixT<T> v, const Lamb& s, int64_t step) {
+  lambApply(value, grad, mom, v, s.beta1, s.beta2, step, s.epsilon, s.learningRate, s.weightDecay);
+}
+
+template <int = 0, Real T>
+void lionApply(BaseMatrixT<T> value, const BaseMatrixT<T>& grad, BaseMatrixT<T> mom,
+               const Lion& s) {
+  lionApply(value, grad, mom, s.beta1, s.beta2, s.learningRate, s.weightDecay);
+}
 
 }  // namespace gradstep
