@@ -100,13 +100,28 @@ struct StepContext {
   friend bool operator==(const StepContext&, const StepContext&) = default;
 };
 
+/// What transform() works on, on the tensor's device. It must not throw, or touch other matrices.
+template <Real T>
+struct WholeMatrix {
+  /// Of the value's shape. The opening rule has written it, and the rule will read it.
+  BaseMatrixT<T> work;
+  /// One row of scratchFor(height, width) elements, with anything in them.
+  BaseMatrixT<T> scratch;
+  /// The state per row, as height x 1, and per column, as 1 x width, in the order declared.
+  std::array<BaseMatrixT<T>, 4> lines;
+};
+
 /// What a Definition need not say. It must give kName, kSettings and
 ///   rule<T>(settings, context), which makes the functor that updates one element;
-///   factor(settings, context, norms, state per tensor...), if it has norms or such state.
+///   factor(settings, context, norms, state per tensor...), if it has norms or such state;
+///   opening<T>(settings, context) and transform<T>(settings, WholeMatrix<T>), under kWholeMatrix.
 struct DefinitionBase {
   static constexpr std::array<State, 0> kStates{};
   static constexpr NormSet kNorms = 0;
   static constexpr SparseRows kSparse = SparseRows::kRefused;
+  /// Both of its functors then take an element of WholeMatrix::work as their last operand.
+  static constexpr bool kWholeMatrix = false;
+  static size_t scratchFor(size_t /*height*/, size_t /*width*/) { return 0; }
 };
 
 // Parts for rules.

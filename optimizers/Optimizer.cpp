@@ -4,6 +4,7 @@
 
 #include "gradstep/optimizers/registry/Limits.h"
 #include "gradstep/optimizers/registry/Registry.h"
+#include "gradstep/optimizers/step/WholeMatrix.h"
 
 namespace gradstep {
 
@@ -52,8 +53,23 @@ std::span<const SparseGrad> takeSparseGrads(Registry& registry) {
   return registry.sparseGrads;
 }
 
+void run(const Registry& registry, const Step& step) {
+  stepBackendOf(step.device).step(step);
+  for (const Group& group : registry.groups) {
+    if (group.algorithm.declaration().wholeMatrix == nullptr) continue;
+    for (const Parameter* matrix : group.members) {
+      std::array<View, kMostStates> lines;
+      size_t count = 0;
+      for (const KeptState& state : matrix->states) {
+        if (isPerLine(state.declared)) lines[count++] = viewOf(state.matrix);
+      }
+      stepWholeMatrix(step, matrix->index, group.algorithm, {lines.data(), count});
+    }
+  }
+}
+
 /// Each rank steps its share of every tensor, on the mean of the ranks' gradients.
-void stepSharded(Registry& registry, Step step) {
+void runSharded(Registry& registry, Step step) {
   std::vector<SharedView>& views = registry.sharedViews;
   views.clear();
   for (const Parameter& parameter : registry.parameters) {
@@ -73,7 +89,7 @@ void stepSharded(Registry& registry, Step step) {
     visitFloating(viewOf(parameter.grad).type,
                   [&]<class T>(T) { BaseMatrixT<T>(parameter.grad).zero(); });
   }
-  stepBackendOf(step.device).step(step);
+  run(registry, step);
   step.transport->share(views);
 }
 
@@ -122,7 +138,7 @@ StepReport Optimizer::step(const StepOptions& options) {
   r.tables.beginStep();
   step.request = request;
   step.sparse = takeSparseGrads(r);
-  r.transport ? stepSharded(r, step) : stepBackendOf(step.device).step(step);
+  r.transport ? runSharded(r, step) : run(r, step);
   return StepReport(registry_);
 }
 

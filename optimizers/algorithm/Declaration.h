@@ -15,7 +15,7 @@ namespace cuda {
 struct Stages;
 }
 
-/// Of state per element, and of state per tensor.
+/// Of state per element, of state per row or column, and of state per tensor.
 inline constexpr size_t kMostStates = 4;
 
 // The state that the library itself may add to a parameter.
@@ -36,6 +36,12 @@ struct Field {
   void (*set)(void* settings, double value);
 };
 
+struct WholeMatrixStage {
+  size_t (*scratchFor)(size_t height, size_t width);
+  /// `parts` are the members of a WholeMatrix, in order.
+  void (*transform)(const void* settings, std::span<const View> parts);
+};
+
 struct Declaration {
   std::string_view name;
   const std::type_info* type;
@@ -43,9 +49,13 @@ struct Declaration {
   const void* defaults;
   std::span<const Field> fields;
   std::span<const State> states;
+  /// How many the rule takes after the value and the gradient.
+  size_t operands;
   NormSet norms;
   SparseRows sparse;
   bool hasFactor;
+  /// Null for most.
+  const WholeMatrixStage* wholeMatrix;
   const cpu::Stages* onCpu;
   /// Null if it was compiled without CUDA.
   const cuda::Stages* onGpu;
@@ -54,6 +64,10 @@ struct Declaration {
   const Field* find(Role role) const;
   const Field* find(std::string_view fieldName) const;
 };
+
+constexpr bool isPerLine(const State& state) {
+  return state.per == Per::kRow || state.per == Per::kColumn;
+}
 
 /// The algorithm's own weight decay, or 0 if it has none.
 double decayOf(const Algorithm& algorithm);

@@ -30,6 +30,26 @@ auto fieldsOf(std::index_sequence<kIndex...> /*all*/) {
 }
 
 template <class S>
+void runTransform(const void* settings, std::span<const View> parts) {
+  visitArithmetic(parts[0].type, [&]<class T>(T) {
+    const auto part = [&](size_t i) { return BaseMatrixT<T>(AnyMatrix(parts[i], nullptr)); };
+    WholeMatrix<T> matrix{part(0), part(1), {}};
+    for (size_t i = 2; i < parts.size(); ++i) matrix.lines[i - 2] = part(i);
+    Definition<S>::template transform<T>(*static_cast<const S*>(settings), matrix);
+  });
+}
+
+template <class S>
+const WholeMatrixStage* wholeMatrixStageOf() {
+  if constexpr (Definition<S>::kWholeMatrix) {
+    static constexpr WholeMatrixStage kStage{Definition<S>::scratchFor, runTransform<S>};
+    return &kStage;
+  } else {
+    return nullptr;
+  }
+}
+
+template <class S>
 Declaration declare(const cuda::Stages* onGpu) {
   using D = Definition<S>;
   checkDefinition<S>();
@@ -42,9 +62,11 @@ Declaration declare(const cuda::Stages* onGpu) {
           .defaults = &defaults,
           .fields = fields,
           .states = kStatesOf<S>,
+          .operands = kOperandsOf<S>,
           .norms = D::kNorms,
           .sparse = D::kSparse,
           .hasFactor = kHasFactor<S>,
+          .wholeMatrix = wholeMatrixStageOf<S>(),
           .onCpu = &onCpu,
           .onGpu = onGpu};
 }

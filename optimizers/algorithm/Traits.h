@@ -32,7 +32,10 @@ constexpr unsigned maskOfStates(const Test& test) {
 
 /// The rule's operands after the value and the gradient.
 template <class S>
-inline constexpr size_t kOperandsOf = countStates<S>(Per::kElement);
+inline constexpr size_t kOperandsOf = countStates<S>(Per::kElement) +
+                                      (Definition<S>::kWholeMatrix ? 1 : 0);
+template <class S>
+inline constexpr size_t kLinesOf = countStates<S>(Per::kRow) + countStates<S>(Per::kColumn);
 template <class S>
 inline constexpr size_t kScalarsOf = countStates<S>(Per::kTensor);
 template <class S>
@@ -44,12 +47,23 @@ inline constexpr unsigned kOptionalStates = maskOfStates<S>([](const State& stat
   return !state.onlyWith.empty();
 });
 template <class S>
-inline constexpr bool kHasWideState = maskOfStates<S>([](const State& state) {
-                                        return state.wide;
-                                      }) != 0;
+inline constexpr bool kHasWideOperand = Definition<S>::kWholeMatrix ||
+                                        maskOfStates<S>([](const State& state) {
+                                          return state.wide;
+                                        }) != 0;
 
-template <class S, class T>
-using RuleOf = decltype(Definition<S>::template rule<T>(S{}, StepContext{}));
+/// The algorithm's rule, or its opening rule.
+template <class S, class T, bool kOpening>
+GRADSTEP_HD auto makeRule(const S& settings, const StepContext& context) {
+  if constexpr (kOpening) {
+    return Definition<S>::template opening<T>(settings, context);
+  } else {
+    return Definition<S>::template rule<T>(settings, context);
+  }
+}
+
+template <class S, class T, bool kOpening = false>
+using RuleOf = decltype(makeRule<S, T, kOpening>(S{}, StepContext{}));
 
 inline constexpr size_t kMostRuleBytes = 256;
 
@@ -95,6 +109,16 @@ constexpr bool takesOperands(std::index_sequence<kState...> /*all*/) {
   return std::is_invocable_v<const Rule&, T&, T, decltype((void)kState, std::declval<T&>())...>;
 }
 
+template <class S, bool kOpening>
+constexpr void checkRule() {
+  using Rule = RuleOf<S, double, kOpening>;
+  static_assert(sizeof(Rule) <= kMostRuleBytes, "a rule may take at most 256 bytes in double");
+  static_assert(std::is_trivially_destructible_v<Rule>, "a rule must be plain numbers and flags");
+  static_assert(takesOperands<Rule, double>(std::make_index_sequence<kOperandsOf<S>>{}),
+                "a rule must be callable, as a const object, on (T& w, T g) and a T& for each "
+                "state per element");
+}
+
 template <class S>
 constexpr void checkDefinition() {
   using D = Definition<S>;
@@ -103,15 +127,13 @@ constexpr void checkDefinition() {
   static_assert(std::is_trivially_copyable_v<S> && alignof(S) <= alignof(double),
                 "an algorithm's settings must be plain numbers and flags");
   static_assert(kOperandsOf<S> <= kMostStates,
-                "an algorithm may have at most 4 states per element");
+                "an algorithm may have at most 4 states per element, or 3 under kWholeMatrix");
   static_assert(kScalarsOf<S> <= kMostStates, "an algorithm may have at most 4 states per tensor");
-  static_assert(sizeof(RuleOf<S, double>) <= kMostRuleBytes,
-                "a rule may take at most 256 bytes in double");
-  static_assert(std::is_trivially_destructible_v<RuleOf<S, double>>,
-                "a rule must be plain numbers and flags");
-  static_assert(takesOperands<RuleOf<S, float>, float>(std::make_index_sequence<kOperandsOf<S>>{}),
-                "a rule must be callable, as a const object, on (T& w, T g) and a T& for each "
-                "state per element");
+  static_assert(
+      kLinesOf<S> <= (D::kWholeMatrix ? kMostStates : 0),
+      "an algorithm may have at most 4 states per row or column, and only under kWholeMatrix");
+  checkRule<S, false>();
+  checkRule<S, D::kWholeMatrix>();
   static_assert(countRole<S>(Role::kRate) == 1 && countRole<S>(Role::kDecay) <= 1,
                 "one setting must have Role::kRate, and at most one Role::kDecay");
   static_assert(
@@ -123,6 +145,8 @@ constexpr void checkDefinition() {
                 "onlyWith must name a setting, and is for state per element");
   static_assert(!kHasDirection<S> || kOptionalStates<S> == 0,
                 "an algorithm with kDirectionNorm cannot have optional state");
+  static_assert(!D::kWholeMatrix || (D::kSparse == SparseRows::kRefused && !kHasDirection<S>),
+                "kWholeMatrix goes with neither sparse tables nor kDirectionNorm");
   static_assert(D::kSparse == SparseRows::kRefused || (D::kNorms & ~kGradientNorm) == 0,
                 "an algorithm for sparse tables can take no norm but the gradient's");
 }

@@ -39,9 +39,14 @@ Item valueItem(const Parameter& parameter, const std::string& prefix) {
 Item stateItem(const Parameter& parameter, const KeptState& state, const std::string& prefix) {
   std::string key = stateKey(parameter, state.declared, prefix);
   const View& view = viewOf(state.matrix);
-  if (state.declared.per != Per::kElement) return wholeItem(std::move(key), {view.size()}, view);
-  return {std::move(key), parameter.shape(), parameter.value.getElementCnt(),
-          view,           parameter.range,   parameter.meanGrad.has_value()};
+  const size_t count = parameter.countOf(state.declared);
+  const bool perElement = state.declared.per == Per::kElement;
+  return {std::move(key),
+          perElement ? parameter.shape() : Shape{count},
+          count,
+          view,
+          perElement ? parameter.range : Range{0, view.size()},
+          parameter.meanGrad && state.declared.per != Per::kTensor};
 }
 
 Item scheduleItem(std::string key, std::span<const double> table) {

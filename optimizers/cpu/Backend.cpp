@@ -72,7 +72,9 @@ class Passes {
     const auto body = [&](Worker worker) {
       const FloatMode mode(Subnormals::kFlush);
       ChunkWorker chunkWorker(step_);
-      forEachShare(wave, worker, [&](const Chunks& chunks) { chunkWorker.update(chunks); });
+      forEachShare(wave, worker, [&](const Chunks& chunks) {
+        if (chunks.tensor.algorithm->wholeMatrix == nullptr) chunkWorker.update(chunks);
+      });
     };
     // The next wave has other tensors, so no thread need wait for this one.
     region_ != nullptr ? body(*region_) : onAll(body);
@@ -159,6 +161,10 @@ class Backend final : public StepBackend {
       forShareOf(tensor, tensor.sparse ? step.sparse.data() : nullptr, worker,
                  [&](const Chunks& chunks) { ChunkWorker(step).update(chunks); });
     });
+  }
+
+  void copyUnlessSkipped(const Step& step, const View& to, const View& from) const override {
+    if (step.updates()) std::memcpy(to.data, from.data, to.bytes());
   }
 
   size_t sparseChunks() const override { return 64; }

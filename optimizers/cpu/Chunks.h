@@ -20,7 +20,9 @@ class CurrentRule {
   explicit CurrentRule(const Step& step) : step_(step) {}
 
   void bind(const TensorEntry& tensor, const StepContext& context) {
-    const auto& stage = std::get<RuleStage<T>>(tensor.algorithm->onCpu->rule);
+    const Stages& stages = *tensor.algorithm->onCpu;
+    const auto& stage =
+        std::get<RuleStage<T>>(step_.purpose == Purpose::kOpening ? stages.opening : stages.rule);
     loops_ = &stage.loops[tensor.absent];
     if (stage_ == &stage && group_ == tensor.group && context_ == context) return;
     stage.make(rule_, step_.groups[tensor.group].settings, context);
@@ -30,7 +32,6 @@ class CurrentRule {
     context_ = context;
   }
 
-  size_t stateCount() const { return stage_->stateCount; }
   bool takesPairs() const { return loops_->updatePairs != nullptr; }
   void update(const Run<T>& run) const { loops_->update(rule_, run); }
   void update(const PairRun& run) const { loops_->updatePairs(rule_, run); }

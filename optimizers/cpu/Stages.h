@@ -49,14 +49,14 @@ struct Loops {
 
 template <class T>
 struct RuleStage {
-  size_t stateCount = 0;
   void (*make)(AnyRule<T>&, const GroupEntry::Settings&, const StepContext&) = nullptr;
   /// By TensorEntry::absent, so that state which is not kept costs nothing.
   Loops<T> loops[1U << kMostStates]{};
 };
 
 struct Stages {
-  std::tuple<RuleStage<float>, RuleStage<double>> rule;
+  std::tuple<RuleStage<float>, RuleStage<double>> rule{};
+  std::tuple<RuleStage<float>, RuleStage<double>> opening{};
   void (*factor)(const Step&, size_t tensor) = nullptr;
 };
 
@@ -153,7 +153,7 @@ Loops<T> loopsOf(std::index_sequence<kState...> /*all*/) {
       applyRun(Update<Rule, T>{any.template as<Rule>(), any.scale}, {}, run.count, run.value,
                run.grad, stateOf<kAbsent, kState>(run)...);
     };
-    if constexpr (std::is_same_v<T, float> && !kHasWideState<S>) {
+    if constexpr (std::is_same_v<T, float> && !kHasWideOperand<S>) {
       loops.updatePairs = [](const AnyRule<T>& any, const PairRun& run) {
         const UpdatePairs<Rule> op{{any.template as<Rule>(), any.scale},
                                    run.noise,
@@ -172,20 +172,26 @@ Loops<T> loopsOf(std::index_sequence<kState...> /*all*/) {
   return loops;
 }
 
-template <class S, class T, unsigned... kAbsent>
+template <class S, class T, bool kOpening, unsigned... kAbsent>
 RuleStage<T> ruleStageOf(std::integer_sequence<unsigned, kAbsent...> /*all*/) {
-  using Rule = RuleOf<S, T>;
-  return {kOperandsOf<S>,
-          [](AnyRule<T>& any, const GroupEntry::Settings& settings, const StepContext& context) {
-            new (any.bytes) Rule(Definition<S>::template rule<T>(settings.as<S>(), context));
+  using Rule = RuleOf<S, T, kOpening>;
+  return {[](AnyRule<T>& any, const GroupEntry::Settings& settings, const StepContext& context) {
+            new (any.bytes) Rule(makeRule<S, T, kOpening>(settings.as<S>(), context));
           },
           {loopsOf<S, Rule, T, kAbsent>(std::make_index_sequence<kOperandsOf<S>>{})...}};
 }
 
+template <class S, bool kOpening>
+auto ruleStagesOf() {
+  const std::make_integer_sequence<unsigned, kOptionalStates<S> + 1> masks;
+  return std::tuple{ruleStageOf<S, float, kOpening>(masks),
+                    ruleStageOf<S, double, kOpening>(masks)};
+}
+
 template <class S>
 Stages stagesOf() {
-  const std::make_integer_sequence<unsigned, kOptionalStates<S> + 1> masks;
-  Stages stages{{ruleStageOf<S, float>(masks), ruleStageOf<S, double>(masks)}};
+  Stages stages{ruleStagesOf<S, false>()};
+  if constexpr (Definition<S>::kWholeMatrix) stages.opening = ruleStagesOf<S, true>();
   if constexpr (kHasFactor<S>) stages.factor = setFactor<S>;
   return stages;
 }

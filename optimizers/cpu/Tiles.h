@@ -15,8 +15,8 @@ inline constexpr size_t kTileSize = 256;
 template <class T>
 class Tiles {
  public:
-  Tiles(const Clock& clock, const TensorEntry& tensor, size_t stateCount)
-      : tensor_(tensor), stateCount_(stateCount), noise_(clock, tensor) {}
+  Tiles(const Clock& clock, const TensorEntry& tensor)
+      : tensor_(tensor), stateCount_(tensor.algorithm->operands), noise_(clock, tensor) {}
 
   /// Whether nothing needs a buffer, so that a tile may have any size.
   bool direct() const {

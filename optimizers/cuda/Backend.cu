@@ -115,8 +115,15 @@ __global__ void __launch_bounds__(kBlockSize) planKernel(const Step step) {
   announce(step, threadIdx.x, kBlockSize);
 }
 
+__global__ void __launch_bounds__(kBlockSize)
+    copyUnlessSkippedKernel(const Step step, const View to, const View from) {
+  const size_t i = threadInGrid();
+  if (i < to.size() && step.updates()) to.store(i, from.load<double>(i));
+}
+
 void runRuleOn(const Step& step, const Batch& batch) {
   const Stages& stages = *batch.algorithm->onGpu;
+  if (step.purpose == Purpose::kOpening) return stages.opening(step, batch);
   if (batch.anyDense) stages.updateDense(step, batch);
   if (batch.anySparse) stages.updateRows(step, batch);
 }
@@ -157,7 +164,9 @@ struct Passes {
   }
 
   void update(Range /*wave*/) const {
-    for (const Batch& batch : step.batches) runRuleOn(step, batch);
+    for (const Batch& batch : step.batches) {
+      if (batch.algorithm->wholeMatrix == nullptr) runRuleOn(step, batch);
+    }
   }
 };
 
@@ -167,6 +176,10 @@ class Backend final : public StepBackend {
 
   void runRule(const Step& step, size_t tensor) const override {
     runRuleOn(step, Batch::of(step.hostTensors[tensor], tensor));
+  }
+
+  void copyUnlessSkipped(const Step& step, const View& to, const View& from) const override {
+    launch(step.device, gridFor(to.size()), copyUnlessSkippedKernel, step, to, from);
   }
 
   size_t sparseChunks() const override { return kSparseChunks; }

@@ -15,16 +15,17 @@ struct Stages {
   /// Fills the chunks' sums for kValueNorm and kDirectionNorm.
   Launcher measureDirection = nullptr;
   Launcher setFactors = nullptr;
+  Launcher opening = nullptr;
   Launcher updateDense = nullptr;
   Launcher updateRows = nullptr;
 };
 
 /// A rule, applied to the lanes that a TensorAccess has loaded.
-template <class S, class T>
+template <class S, class T, bool kOpening = false>
 class LaneRule {
  public:
   __device__ LaneRule(const Step& step, const TensorEntry& tensor, const StepContext& context)
-      : rule_(Definition<S>::template rule<T>(step.groups[tensor.group].settings.as<S>(), context)),
+      : rule_(makeRule<S, T, kOpening>(step.groups[tensor.group].settings.as<S>(), context)),
         scale_(step.plan->gradScale.as<T>()) {}
 
   template <class Loaded>
@@ -55,7 +56,7 @@ class LaneRule {
     return rule_.direction(x.value.lane[k], scale_(x.grad.lane[k]), x.state[kState].lane[k]...);
   }
 
-  RuleOf<S, T> rule_;
+  RuleOf<S, T, kOpening> rule_;
   WideScale<T> scale_;
 };
 
@@ -86,13 +87,13 @@ __global__ void __launch_bounds__(kBlockSize) factorKernel(const Step step, cons
 }
 
 /// One block per chunk. Asking for three to a multiprocessor leaves registers enough not to spill.
-template <class S, class T>
+template <class S, class T, bool kOpening>
 __global__ void __launch_bounds__(kBlockSize, 3) updateKernel(const Step step, const Batch batch) {
   const size_t chunk = batch.chunks.begin + blockIdx.x;
   const TensorEntry& tensor = tensorOfChunk(step, batch.tensors, chunk);
   if (!batch.holds(tensor) || !tensor.hasGrad || tensor.sparse) return;
   const bool updates = step.updates();
-  const LaneRule<S, T> rule(step, tensor, step.contextOf(tensor));
+  const LaneRule<S, T, kOpening> rule(step, tensor, step.contextOf(tensor));
   forChunk<T, kOperandsOf<S>>(*step.clock, tensor, chunk, [&](const auto& access, size_t i) {
     if (updates) {
       auto x = access.load(i);
@@ -138,10 +139,11 @@ void setFactors(const Step& step, const Batch& batch) {
   launch(step.device, gridFor(batch.tensors.size()), factorKernel<S>, step, batch);
 }
 
-template <class S>
+template <class S, bool kOpening>
 void updateDense(const Step& step, const Batch& batch) {
   launch(step.device, {batch.chunks.size()},
-         batch.isDouble ? updateKernel<S, double> : updateKernel<S, float>, step, batch);
+         batch.isDouble ? updateKernel<S, double, kOpening> : updateKernel<S, float, kOpening>,
+         step, batch);
 }
 
 template <class S>
@@ -156,7 +158,8 @@ void updateRows(const Step& step, const Batch& batch) {
 template <class S>
 const Stages* stagesOf() {
   static const Stages stages = [] {
-    Stages made{.updateDense = updateDense<S>};
+    Stages made{.updateDense = updateDense<S, false>};
+    if constexpr (Definition<S>::kWholeMatrix) made.opening = updateDense<S, true>;
     if constexpr (kHasDirection<S>) made.measureDirection = measureDirection<S>;
     if constexpr (kHasFactor<S>) made.setFactors = setFactors<S>;
     if constexpr (Definition<S>::kSparse != SparseRows::kRefused) made.updateRows = updateRows<S>;

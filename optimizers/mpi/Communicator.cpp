@@ -1,6 +1,7 @@
 #include "gradstep/optimizers/mpi/Communicator.h"
 
 #include <array>
+#include <cstdio>
 
 #include "gradstep/utils/Error.h"
 
@@ -47,22 +48,20 @@ void Communicator::allReduce(void* inPlace, size_t count, MPI_Datatype type, MPI
 }
 
 void Communicator::together(FunctionRef<void()> work) const {
-  std::string message;
+  // Nothing may be allocated until all ranks have been told: what failed may have been memory.
+  std::array<char, 4096> message{};
   int firstToFail = size_;
   try {
     work();
   } catch (const std::exception& error) {
-    message = error.what();
+    std::snprintf(message.data(), message.size(), "%s", error.what());
     firstToFail = rank_;
   }
   allReduce(&firstToFail, 1, MPI_INT, MPI_MIN);
   if (firstToFail == size_) return;
 
-  auto length = static_cast<int>(message.size());
-  check(MPI_Bcast(&length, 1, MPI_INT, firstToFail, communicator_));
-  message.resize(static_cast<size_t>(length));
-  check(MPI_Bcast(message.data(), length, MPI_CHAR, firstToFail, communicator_));
-  throw Error(concat({message, " (on rank ", firstToFail, ")"}));
+  check(MPI_Bcast(message.data(), message.size(), MPI_CHAR, firstToFail, communicator_));
+  throw Error(concat({message.data(), " (on rank ", firstToFail, ")"}));
 }
 
 }  // namespace gradstep::detail::mpi

@@ -43,6 +43,11 @@ Shape Parameter::shape() const {
   return options.shape.empty() ? Shape{value.getHeight(), value.getWidth()} : options.shape;
 }
 
+size_t Parameter::countOf(const State& state) const {
+  if (isPerLine(state)) return state.per == Per::kRow ? value.getHeight() : value.getWidth();
+  return state.per == Per::kTensor ? 1 : value.getElementCnt();
+}
+
 const AnyMatrix* Parameter::findState(std::string_view stateName) const {
   for (const KeptState& state : states) {
     if (state.declared.name == stateName) return &state.matrix;
@@ -111,6 +116,7 @@ std::vector<KeptState> Parameter::statesFor(std::string_view function, const Alg
   const ElementType wide = arithmeticType(type());
   const size_t height = value.getHeight();
   const Extent elements = meanGrad ? Extent{1, range.size()} : Extent{height, value.getWidth()};
+  const bool heldElsewhere = range.size() < value.getElementCnt();
 
   std::vector<KeptState> kept;
   const auto keep = [&](const State& state, Extent extent, ElementType stored) {
@@ -126,6 +132,7 @@ std::vector<KeptState> Parameter::statesFor(std::string_view function, const Alg
   if (is16Bit(type()) && !stochastic) keep({kMaster}, elements, wide);
   for (const State& state : declaration.states) {
     if (state.per == Per::kTensor) keep(state, {1, 1}, wide);
+    if (isPerLine(state)) keep(state, {1, heldElsewhere ? 0 : countOf(state)}, wide);
   }
   if (table && declaration.sparse != SparseRows::kLazy) {
     keep({kLastStep, Per::kRow}, {1, height}, ElementType::kInt64);

@@ -55,6 +55,8 @@ struct Parameter {
 
   ElementType type() const { return viewOf(value).type; }
   Shape shape() const;
+  /// How many numbers the state has over all processes.
+  size_t countOf(const State& state) const;
   const AnyMatrix* findState(std::string_view stateName) const;
 
   /// Takes a value and, unless it is null, a gradient that fits it.

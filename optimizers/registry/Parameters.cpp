@@ -2,6 +2,7 @@
 
 #include "gradstep/optimizers/Optimizer.h"
 #include "gradstep/optimizers/registry/Registry.h"
+#include "gradstep/optimizers/step/WholeMatrix.h"
 #include "gradstep/utils/detail/Checksum.h"
 #include "gradstep/utils/detail/Utf8.h"
 
@@ -28,7 +29,8 @@ void share(std::string_view function, const Registry& registry, Parameter& param
   if (parameter.table) {
     fail(function, {"a ShardedOptimizer cannot step the sparse table ", inQuotes(parameter.name)});
   }
-  parameter.placement = registry.policy.cut();
+  const bool whole = registry.algorithmOf(parameter).declaration().wholeMatrix != nullptr;
+  parameter.placement = whole ? registry.policy.whole() : registry.policy.cut();
   parameter.range =
       parameter.placement.partOf(count, registry.transport->rank(), registry.transport->size());
   parameter.meanGrad = allocateMatrix(function, 1, parameter.range.size(),
@@ -43,7 +45,8 @@ void enrol(std::string_view function, Registry& r, std::list<Parameter>& pending
   parameter.slot = reusesSlot ? r.freeSlots.back() : r.room.slots;
   const TensorEntry entry = parameter.entry(group.algorithm);
   const Tables::Room room{r.room.groups, r.room.slots + (reusesSlot ? 0 : 1),
-                          r.room.chunks + chunksOf(entry)};
+                          r.room.chunks + chunksOf(entry),
+                          atLeast(r.room.workBytes, workBytesFor(entry))};
   const Clock clock = r.tables.clock();
 
   std::optional<Tables> moved;
@@ -65,6 +68,7 @@ void enrol(std::string_view function, Registry& r, std::list<Parameter>& pending
 
   if (moved) r.tables = std::move(*moved);
   r.parameters.splice(r.parameters.end(), pending);
+  r.entriesStale = r.entriesStale || room.workBytes > r.room.workBytes;
   r.room = room;
   if (reusesSlot) r.freeSlots.pop_back();
   group.members.push_back(&parameter);

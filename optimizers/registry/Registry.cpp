@@ -47,7 +47,7 @@ void Registry::addGroup(std::string_view function, std::string_view name,
   const Group& added = groups.emplace_back(Group{std::string(name), algorithm});
   try {
     groupByName.emplace(added.name, room.groups);
-    tables.reserve(function, {room.groups + 1, room.slots, room.chunks});
+    tables.reserve(function, {.groups = room.groups + 1});
   } catch (...) {
     groupByName.erase(added.name);
     groups.pop_back();
@@ -98,6 +98,7 @@ Step Registry::layOut() {
 
 void Registry::catchUp(const Parameter& table, RowList* rows) {
   if (algorithmOf(table).declaration().sparse != SparseRows::kLagging) return;
+  if (table.master != Master::kTaken) table.syncMaster();
   Step step = layOut();
   const SparseGrad lagging = rows != nullptr ? rows->sort(table.index, {})
                                              : SparseGrad{table.index, table.value.getHeight()};

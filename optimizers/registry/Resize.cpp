@@ -3,6 +3,7 @@
 #include "gradstep/matrix/detail/Copy.h"
 #include "gradstep/optimizers/Optimizer.h"
 #include "gradstep/optimizers/registry/Registry.h"
+#include "gradstep/optimizers/step/WholeMatrix.h"
 
 namespace gradstep {
 
@@ -98,6 +99,7 @@ void Optimizer::resizeAny(std::string_view name, const AnyMatrix& value, const A
   for (KeptState& state : next.states) state.matrix = rearranged(state, sources);
   Tables::Room room = r.room;
   room.chunks = room.chunks - chunksOf(parameter.entry(chosen)) + chunksOf(next.entry(chosen));
+  room.workBytes = atLeast(room.workBytes, workBytesFor(next.entry(chosen)));
   r.claims.reserve(room.slots, 1 + next.states.size());
   r.tables.reserve(kName, room);
 
@@ -113,7 +115,6 @@ void Optimizer::resizeAny(std::string_view name, const AnyMatrix& value, const A
   r.claims.claim(parameter);
   r.entriesChanged();
   if (parameter.findState(kMaster) == nullptr) return;
-  parameter.syncMaster();
   parameter.master = Master::kDue;  // as after add, the values may still be set
   r.anyMasterDue = true;
 }

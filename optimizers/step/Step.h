@@ -43,7 +43,7 @@ struct Batch {
 enum class Measuring { kForPlan, kForFactors };
 
 /// Why a rule is run.
-enum class Purpose { kUpdate, kCatchUp };
+enum class Purpose { kUpdate, kCatchUp, kOpening };
 
 /// The gradient's, the value's and the direction's.
 inline constexpr size_t kNormCount = 3;
@@ -146,7 +146,8 @@ struct Step {
 /// Adds up each tensor's sums over the processes that share it.
 void addUpOverRanks(const Step& step, NormSet norms);
 
-/// Runs a step through one device's `passes`.
+/// Runs a step through one device's `passes`. Tensors with a whole-matrix stage are measured, but
+/// their update is left to stepWholeMatrix().
 template <class Passes>
 void takeStep(const Step& step, const Passes& passes) {
   const auto measure = [&](Range tensors, Measuring when) {

@@ -19,6 +19,9 @@ void Tables::reserve(std::string_view function, const Room& room) {
   grown.records.reserve(function, room.slots);
   grown.tensorSums.reserve(function, kNormCount * room.slots);
   grown.chunkSums.reserve(function, kNormCount * room.chunks);
+  if (room.workBytes > grown.workspace.capacity()) {
+    grown.workspace = Buffer<std::byte>::of(function, device(), room.workBytes);
+  }
   if (!device().isGpu()) {
     grown.hostTensors = grown.tensors;
     grown.hostRecords = grown.records;
@@ -75,6 +78,10 @@ size_t Tables::append(TensorEntry tensor) {
   const size_t firstChunk = before != nullptr ? before->chunks.end : 0;
   tensor.chunks = {firstChunk, firstChunk + chunksOf(tensor)};
   tensor.workBefore = before != nullptr ? before->workAfter() : 0;
+  if (tensor.algorithm->wholeMatrix != nullptr) {
+    tensor.state[tensor.algorithm->operands - 1] = rowView(
+        arrays_.workspace.data(), tensor.range.size(), arithmeticType(tensor.value.type), device());
+  }
   hostTensors()[index] = tensor;
 
   const auto batch = std::find_if(batches_.begin(), batches_.end(),

@@ -20,6 +20,8 @@ class Tables {
     size_t groups = 0;
     size_t slots = 0;
     size_t chunks = 0;
+    /// Of the one workspace that whole-matrix stages take turns in. Entries point into it.
+    size_t workBytes = 0;
   };
 
   /// A schedule whose factors are on the device.
@@ -82,6 +84,7 @@ class Tables {
     Buffer<TensorRecord> records;
     Buffer<SumSquares> chunkSums;
     Buffer<SumSquares> tensorSums;
+    Buffer<std::byte> workspace{};
     // On the CPU, these two are the arrays above.
     Buffer<TensorEntry> hostTensors{};
     Buffer<TensorRecord> hostRecords{};

@@ -25,6 +25,7 @@ class Buffer {
   }
 
   Device device() const { return device_; }
+  size_t capacity() const { return capacity_; }
   T* data() const { return static_cast<T*>(block_.get()); }
   const std::shared_ptr<void>& block() const { return block_; }
 
