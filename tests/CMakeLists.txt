@@ -37,6 +37,7 @@ endfunction()
 add_library(test_support OBJECT support/Support.cpp support/TestModel.cpp)
 gradstep_test_flags(test_support)
 target_compile_options(test_support PRIVATE -O1)
+target_link_options(test_support INTERFACE -Wl,--wrap=calloc)
 target_compile_definitions(test_support PRIVATE GRADSTEP_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 
 # One suite, compiled once, and linked against the real back end and the emulated one.
@@ -47,16 +48,26 @@ gradstep_test_flags(test_suite)
 target_precompile_headers(test_suite PRIVATE support/Specs.h)
 
 file(GLOB cuda_tests CONFIGURE_DEPENDS gpu/*.cu)
-add_executable(gradstep_tests "$<$<BOOL:${GRADSTEP_HAS_CUDA}>:${cuda_tests}>")
+set(own_algorithms ${CMAKE_CURRENT_SOURCE_DIR}/support/OwnAlgorithms.cu)
+gradstep_emulated_sources(own_algorithms_on_host ${own_algorithms})
+if(GRADSTEP_HAS_CUDA)
+  add_executable(gradstep_tests ${cuda_tests} ${own_algorithms})
+else()
+  add_executable(gradstep_tests ${own_algorithms_on_host})
+endif()
 gradstep_test_flags(gradstep_tests)
 target_link_libraries(gradstep_tests PRIVATE test_suite test_support gradstep GTest::gtest_main)
+
+add_library(own_algorithms_emulated OBJECT ${own_algorithms_on_host})
+gradstep_test_flags(own_algorithms_emulated)
+target_link_libraries(own_algorithms_emulated PRIVATE gradstep_emulated)
 
 gradstep_emulated_sources(emulated_tests ${cuda_tests})
 file(GLOB emulator_tests CONFIGURE_DEPENDS emulator/tests/*.cpp)
 add_executable(gradstep_tests_emulated ${emulated_tests} ${emulator_tests})
 gradstep_test_flags(gradstep_tests_emulated)
 target_link_libraries(gradstep_tests_emulated
-  PRIVATE test_suite test_support gradstep_emulated GTest::gtest_main)
+  PRIVATE test_suite test_support own_algorithms_emulated gradstep_emulated GTest::gtest_main)
 
 add_test(NAME cpu COMMAND gradstep_tests --gtest_brief=1 --gtest_filter=-*Gpu*:Huge*)
 add_test(NAME gpu COMMAND gradstep_tests --gtest_brief=1 --gtest_filter=*Gpu*:-Huge*)
@@ -74,7 +85,8 @@ set(mpi_environment OMPI_MCA_btl=self,vader OMPI_MCA_oob_tcp_if_include=lo
 if(GRADSTEP_HAS_MPI)
   add_executable(gradstep_mpi_tests mpi/ShardedOptimizerTest.cpp $<TARGET_OBJECTS:gradstep_mpi>)
   gradstep_test_flags(gradstep_mpi_tests)
-  target_link_libraries(gradstep_mpi_tests PRIVATE test_support gradstep_emulated MPI::MPI_CXX)
+  target_link_libraries(gradstep_mpi_tests
+    PRIVATE test_support own_algorithms_emulated gradstep_emulated MPI::MPI_CXX)
   foreach(ranks 1 2 3)
     add_test(NAME mpi_${ranks} COMMAND
       ${MPIEXEC_EXECUTABLE} -n ${ranks} $<TARGET_FILE:gradstep_mpi_tests> --gtest_brief=1)
@@ -95,6 +107,9 @@ if(GRADSTEP_EXAMPLES)
     $<TARGET_FILE_DIR:fashion_mnist> $<$<BOOL:${GRADSTEP_HAS_MPI}>:${MPIEXEC_EXECUTABLE}>)
   set_tests_properties(examples PROPERTIES ENVIRONMENT "${mpi_environment}" RUN_SERIAL ON)
 endif()
+
+add_test(NAME headers COMMAND
+  ${CMAKE_CURRENT_SOURCE_DIR}/packaging/headers.sh ${include_root} ${CMAKE_CXX_COMPILER})
 
 foreach(way installed fetched)
   add_test(NAME consumer_${way} COMMAND

@@ -39,7 +39,7 @@ Machine& machine() {
   return only;
 }
 
-struct Lock : std::scoped_lock<std::recursive_mutex> {
+struct Lock : std::scoped_lock<std::recursive_mutex>, gradstep::test::ExcusedAllocations {
   Lock() : scoped_lock(machine().mutex) {}
 };
 
@@ -155,6 +155,7 @@ cudaError_t cudaDeviceSynchronize() {
 }
 
 cudaError_t cudaMalloc(void** data, size_t bytes) {
+  if (!gradstep::test::Allocations::grant()) return refuse(cudaErrorMemoryAllocation);
   const Lock lock;
   if (forbiddenByCapture()) return refuse(cudaErrorStreamCaptureUnsupported);
   ++counts().allocations;

@@ -66,6 +66,18 @@ TYPED_TEST(SparseMomentumTest, OptimizerCatchesUpTheRowsItIsAskedFor) {
   EXPECT_TRUE(near(table, {-0.3439, -0.3439}, TypeParam::tolerance()));
 }
 
+TYPED_TEST(SparseMomentumTest, SettingTheStepCountAddsNoIdleSteps) {
+  const auto table = TypeParam::zeros(1, 1);
+  Optimizer optimizer(SparseMomentum{0.1, 0.9});
+  optimizer.addSparse("table", table);
+  optimizer.setSparseGrad("table", rowsOf({0}), TypeParam::row({1}));
+  optimizer.step();
+  optimizer.setStepCount(0);
+  optimizer.setStepCount(1000);
+  optimizer.catchUp();
+  EXPECT_TRUE(near(table, {-0.1}, TypeParam::tolerance()));
+}
+
 TYPED_TEST(SparseMomentumTest, ASparseTableCannotHaveDecay) {
   Optimizer optimizer(SparseMomentum{.weightDecay = 0.1});
   EXPECT_TRUE(refuses([&] { optimizer.addSparse("table", TypeParam::zeros(2, 2)); },

@@ -26,3 +26,4 @@ cmake -S "$source/tests/packaging/consumer" -B consumer "${flags[@]}" "$@" --no-
   -DCMAKE_DISABLE_FIND_PACKAGE_{GTest,CLI11,Boost,MPI}=ON
 cmake --build consumer -j "$(nproc)"
 consumer/consumer
+for program in consumer/own_algorithm*; do "$program" "$source/tests/data/trajectories.txt"; done

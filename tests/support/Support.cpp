@@ -1,19 +1,20 @@
 #include "support/Support.h"
 
-#include <atomic>
 #include <fstream>
 #include <random>
 #include <sstream>
 
 #include "gradstep/matrix/detail/Copy.h"
+#include "support/Allocations.h"
 
-namespace {
-std::atomic<size_t> allocations = 0;
-}  // namespace
+// The linker sends the library's calls of calloc here.
+extern "C" void* __real_calloc(size_t count, size_t bytes);
+extern "C" void* __wrap_calloc(size_t count, size_t bytes) {
+  return gradstep::test::Allocations::grant() ? __real_calloc(count, bytes) : nullptr;
+}
 
 void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
-  ++allocations;
-  return std::malloc(bytes > 0 ? bytes : 1);
+  return gradstep::test::Allocations::grant() ? std::malloc(bytes > 0 ? bytes : 1) : nullptr;
 }
 void* operator new(size_t bytes) {
   if (void* data = operator new(bytes, std::nothrow)) return data;
@@ -147,7 +148,7 @@ AssertionResult sameOnAnyThreads(const std::function<Values()>& compute) {
   return AssertionSuccess();
 }
 
-size_t allocationCount() { return allocations; }
+size_t allocationCount() { return Allocations::count; }
 
 std::filesystem::path dataPath(const std::string& name) {
   const char* const moved = std::getenv("GRADSTEP_TEST_DATA");

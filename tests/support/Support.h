@@ -131,7 +131,7 @@ void forEachIsa(Place place, const std::function<void()>& body);
 /// Whether `compute` gives the same bits, none of them NaN, on 1, 2, 3 and 7 threads.
 testing::AssertionResult sameOnAnyThreads(const std::function<Values()>& compute);
 
-/// Calls of operator new so far, on all threads.
+/// Allocations so far, on all threads.
 size_t allocationCount();
 
 struct ReferenceCase {

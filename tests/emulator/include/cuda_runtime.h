@@ -7,6 +7,8 @@
 #include <cstring>
 #include <functional>
 
+#include "../../support/Allocations.h"
+
 #define CUDART_VERSION 13000
 
 #define __global__
@@ -121,6 +123,7 @@ template <class... Parameters, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
                                const Arguments&... arguments) {
   static_assert((std::is_trivially_copyable_v<Parameters> && ...), "arguments travel as bytes");
+  const gradstep::test::ExcusedAllocations excused;
   const auto bind = [kernel](Parameters... copies) { return [=] { kernel(copies...); }; };
   return emulator::launchGrid(*config, (sizeof(Parameters) + ... + 0), bind(arguments...));
 }

@@ -12,3 +12,15 @@ endif()
 
 add_executable(consumer Consumer.cpp)
 target_link_libraries(consumer PRIVATE gradstep::gradstep)
+
+add_executable(own_algorithm OwnAlgorithm.cpp)
+target_link_libraries(own_algorithm PRIVATE gradstep::gradstep)
+
+# The same as a .cu file, if this gradstep has its CUDA back end.
+if(CUDAToolkit_NVCC_EXECUTABLE)
+  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+  enable_language(CUDA)
+  file(CONFIGURE OUTPUT OwnAlgorithm.cu CONTENT "#include \"${CMAKE_SOURCE_DIR}/OwnAlgorithm.cpp\"\n")
+  add_executable(own_algorithm_cuda ${CMAKE_BINARY_DIR}/OwnAlgorithm.cu)
+  target_link_libraries(own_algorithm_cuda PRIVATE gradstep::gradstep)
+endif()

@@ -19,6 +19,7 @@ struct DeviceRadixSort {
     if (scratch == nullptr) scratchBytes = needed;
     if (scratch == nullptr) return cudaSuccess;
     if (scratchBytes < needed || firstBit >= endBit) return cudaErrorInvalidValue;
+    const gradstep::test::ExcusedAllocations excused;
     return emulator::enqueue(stream, [=] {
       const auto digits = [&](size_t i) {
         return keys[i] << (64 - endBit) >> (64 - endBit + firstBit);

@@ -1,0 +1,8 @@
+#include "support/OwnAlgorithms.h"
+
+namespace gradstep::test {
+
+Algorithm withKernels(const AdEMAMix& settings) { return settings; }
+Algorithm withKernels(const Ornate& settings) { return settings; }
+
+}  // namespace gradstep::test
