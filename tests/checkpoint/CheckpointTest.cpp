@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "checkpoint/SampleModel.h"
+#include "gradstep/optimizers/checkpoint/Manifest.h"
 #include "support/TestModel.h"
 
 namespace gradstep::test {
@@ -134,6 +135,46 @@ TEST(CheckpointMismatches, AreNamedAndChangeNothing) {
   expectRefusal(optimizerWith("adam", {"a", "b"}, 3, ElementType::kDouble), {"F32", "F64"});
   expectRefusal(optimizerWith("adam", {"a", "b"}, 3, ElementType::kFloat, Rounding::kStochastic),
                 {"stochastic"});
+}
+
+TEST(CheckpointMismatches, OfGroupsAreNamed) {
+  const TemporaryDirectory directory;
+  const auto optimizerWith = [](const std::vector<std::string>& groups, const char* algorithm,
+                                const std::string& chosen) {
+    Optimizer optimizer(Sgd{});
+    for (const std::string& group : groups) optimizer.addGroup(group, algorithm, 1);
+    optimizer.addWithoutGrad("w", CpuMatrix(1, 1), {.group = chosen});
+    return optimizer;
+  };
+  optimizerWith({"a", "b"}, "sgd", "a").save(directory / "file");
+  const auto refusal = [&](Optimizer optimizer, std::initializer_list<std::string> words) {
+    return refuses([&] { optimizer.load(directory / "file"); }, words);
+  };
+  optimizerWith({"b", "a"}, "sgd", "a").load(directory / "file");
+  EXPECT_TRUE(refusal(optimizerWith({"a"}, "sgd", "a"), {"group \"b\"", "not been added"}));
+  EXPECT_TRUE(refusal(optimizerWith({"a", "b", "c"}, "sgd", "a"), {"group \"c\" is missing"}));
+  EXPECT_TRUE(refusal(optimizerWith({"a", "b"}, "lion", "a"), {"\"a\" is sgd", "lion"}));
+  EXPECT_TRUE(refusal(optimizerWith({"a", "b"}, "sgd", "b"), {"\"w\" is in the group \"a\""}));
+}
+
+TEST(CheckpointSettings, OneThatAFileLacksTakesItsDefaultAndAnUnknownOneIsRefused) {
+  const TemporaryDirectory directory;
+  Optimizer optimizer(Adam{0.5, 0.5, 0.5});
+  optimizer.save(directory / "file");
+  const auto loadWith = [&](const std::string& settings) {
+    detail::Header header = detail::SafetensorsFile("test", directory / "file").header();
+    header.metadata["gradstep.groups"] =
+        R"({"default":{"algorithm":"adam","settings":)" + settings + "}}";
+    detail::seal(header.metadata);
+    writeFile(directory / "edited", encodeHeader("test", header));
+    optimizer.load(directory / "edited");
+  };
+  loadWith(R"({"beta1":0.25})");
+  const auto loaded = std::get<Adam>(optimizer.settings());
+  EXPECT_TRUE(equals(Values{loaded.learningRate, loaded.beta1, loaded.beta2}, {1e-3, 0.25, 0.999}));
+  EXPECT_TRUE(refuses([&] { loadWith(R"({"beta3":0.25})"); }, {"adam", "\"beta3\""}));
+  EXPECT_TRUE(refuses([&] { loadWith(R"({"beta1":true})"); }, {"\"beta1\""}));
+  EXPECT_TRUE(refuses([&] { loadWith(R"({"beta1":1})"); }, {"beta1 must be"}));
 }
 
 TEST(DamagedCheckpoints, AreRefusedAtEveryByteAndLength) {

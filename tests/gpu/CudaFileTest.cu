@@ -4,6 +4,7 @@
 
 #include "gpu/Graph.cuh"
 #include "support/Functors.h"
+#include "support/OwnAlgorithms.h"
 #include "support/TestModel.h"
 
 namespace gradstep::test {
@@ -132,6 +133,82 @@ TEST_F(GpuGraphs, ReplaysMatchOrdinaryStepsWithScheduleScalerAndNewRates) {
   }
 }
 
+TEST_F(GpuGraphs, SeeNewSettingsOptionsSchedulesCountsAndALoad) {
+  const Stream stream;
+  const StreamScope scope(stream.get());
+  const TemporaryDirectory directory;
+  BaseMatrix value = P::row({0});
+  Optimizer optimizer(Adam{});
+  optimizer.addGroup("sgd", Sgd{1});
+  optimizer.add("w", value, P::row({1}), {.group = "sgd"});
+  optimizer.save(directory / "start");
+  StepReport report;
+  const Graph graph(stream, [&] { report = optimizer.step(); });
+  const auto nextMove = [&] {
+    value.zero();
+    graph.replay();
+    return -valuesOf(value)[0];
+  };
+  optimizer.setSettings("sgd", Sgd{2, 0.5});  // with state that the capture never saw
+  EXPECT_EQ(nextMove(), 2);
+  EXPECT_EQ(nextMove(), 3);
+  optimizer.setOptions("w", {.rateScale = 2});
+  EXPECT_EQ(nextMove(), 7);
+  optimizer.setSchedule("sgd", Schedule::custom(2, [](int64_t s) { return s == 0 ? 4 : 1; }));
+  optimizer.setStepCount(0);
+  EXPECT_EQ(nextMove(), 30);
+  EXPECT_EQ(report.learningRate("sgd"), 8);
+  optimizer.load(directory / "start");
+  EXPECT_EQ(nextMove(), 1);
+  EXPECT_EQ(optimizer.stepCount("w"), 1);
+}
+
+TEST_F(GpuGraphs, KeepTheGradientsThatTheyWereCapturedWith) {
+  const Stream stream;
+  const StreamScope scope(stream.get());
+  const BaseMatrix a = P::row({0}), b = P::row({0});
+  const BaseMatrix one = P::row({1}), ten = P::row({10}), hundred = P::row({100});
+  Optimizer optimizer(Sgd{1});
+  optimizer.add("a", a, one);
+  optimizer.addWithoutGrad("b", b);
+  const Graph first(stream, [&] { optimizer.step(); });
+  const Graph second(stream, [&] {
+    optimizer.dropGrad("a");
+    optimizer.setGrad("b", ten);
+    optimizer.step();
+  });
+  optimizer.setGrad("b", hundred);
+  for (int round = 0; round < 2; ++round) {
+    second.replay();
+    first.replay();
+    optimizer.step();
+  }
+  EXPECT_TRUE(equals(a, {-2}));
+  EXPECT_TRUE(equals(b, {-220}));
+  EXPECT_EQ(optimizer.stepCount("a"), 2);
+}
+
+TEST_F(GpuGraphs, HoldAWholeMatrixStageThatMayBeSkipped) {
+  const Stream stream;
+  const StreamScope scope(stream.get());
+  std::vector<std::string> snapshots;
+  for (const bool replayed : {false, true}) {
+    BaseMatrix grad = P::zeros(2, 3);
+    Optimizer optimizer(withKernels(Ornate{}));
+    optimizer.add("w", P::filled(2, 3, 1), grad);
+    const auto step = [&] { optimizer.step({.maxGradNorm = 1}); };
+    std::optional<Graph> graph;
+    if (replayed) graph.emplace(stream, step);
+    for (const float g : {1.0F, NAN, 2.0F}) {
+      grad.assign(g);
+      if (replayed) graph->replay();
+      if (!replayed && !std::isnan(g)) step();
+    }
+    snapshots.push_back(snapshotOf(optimizer));
+  }
+  EXPECT_TRUE(snapshots[0] == snapshots[1]);
+}
+
 TEST_F(GpuGraphs, HoldSparseRowsThatLiveOnTheDevice) {
   const Stream stream;
   const StreamScope scope(stream.get());
@@ -180,6 +257,9 @@ TEST_F(GpuGraphs, WhatCannotBeCapturedIsRefusedAndTheCaptureGoesOn) {
     EXPECT_TRUE(refuses([&] { a.clone(); }, {"captured"}));
     EXPECT_TRUE(refuses([&] { optimizer.stepCount(); }, {"captured"}));
     EXPECT_TRUE(refuses([&] { optimizer.step(); }, {"syncFromValues"}));
+    EXPECT_TRUE(refuses([&] { optimizer.addGroup("x", Sgd{}); }, {"captured"}));
+    EXPECT_TRUE(refuses([&] { optimizer.addWithoutGrad("x", a); }, {"captured"}));
+    EXPECT_TRUE(refuses([&] { optimizer.remove("w"); }, {"captured"}));
     a.addScalar(1);
   });
   graph.replay(2);

@@ -13,7 +13,7 @@ from pathlib import Path
 
 SOURCE = Path(__file__).parents[2]
 # Each file's float kernels by their mangled names, and how many there are at least.
-KERNELS = {"Updates.cu": (r"elementwiseKernelILm4E", 12), "RulePasses.cu": (r"updateKernelI\w+?EfEE", 14)}
+KERNELS = {"Updates.cu": (r"elementwiseKernelILm4E", 12), "BuiltIn.cu": (r"updateKernelI\w+?EfLb0EE", 14)}
 
 
 def faults_in(file):

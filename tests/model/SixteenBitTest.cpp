@@ -41,6 +41,44 @@ TYPED_TEST(MasterCopy, IsTakenAtTheFirstStepAndOnSync) {
   EXPECT_TRUE(equals(value, {19}));
 }
 
+TYPED_TEST(MasterCopy, KeepsItsDigitsThroughASyncWhereTheValueIsUnchanged) {
+  for (const bool byName : {false, true}) {
+    const auto edited = TypeParam::matrix(2, 1, {1, 1}, {1, 1}), other = TypeParam::row({1});
+    Optimizer optimizer("sgd", 1e-3);
+    optimizer.add("edited", edited, TypeParam::filled(2, 1, 1));
+    optimizer.add("other", other, TypeParam::row({1}));
+    for (int step = 0; step < 100; ++step) {
+      optimizer.step();
+      edited.subRowMatrix(0, 1).assign(static_cast<float>(step));
+      byName ? optimizer.syncFromValues("edited") : optimizer.syncFromValues();
+    }
+    EXPECT_TRUE(near(optimizer.state("edited", "master"), {99, 0.9}, 1e-5));
+    EXPECT_TRUE(near(other, {0.9}, 0x1p-9));
+  }
+}
+
+TYPED_TEST(MasterCopy, TakesAFilesDigitsAndKeepsNoneOfItsOwn) {
+  const TemporaryDirectory directory;
+  Optimizer saver(Sgd{});
+  saver.addWithoutGrad("w", On<float, false>::row({1, 1 + 0x1p-12}));
+  saver.save(directory / "file");
+  Optimizer optimizer(Sgd{0x1p-14});
+  optimizer.add("w", TypeParam::row({1, 1}), TypeParam::row({1, 1}));
+  optimizer.step();
+  optimizer.loadWeights(directory / "file");
+  EXPECT_TRUE(equals(optimizer.state("w", "master"), {1, 1 + 0x1p-12}));
+}
+
+TYPED_TEST(MasterCopy, TakesFloatRowsForATable) {
+  Optimizer optimizer(Sgd{1});
+  optimizer.addSparse("table", TypeParam::zeros(2, 1));
+  optimizer.setSparseGrad("table", rowsOf({1}), TypeParam::row({1}));
+  optimizer.addSparseGrad("table", rowsOf({1}),
+                          On<float, TypeParam::kPlace.gpu>::row({1 + 0x1p-20}));
+  optimizer.step();
+  EXPECT_TRUE(equals(optimizer.state("table", "master"), {0, -2 - 0x1p-20}));
+}
+
 TYPED_TEST(MasterCopy, ServesSparseTables) {
   const auto table = TypeParam::filled(3, 2, 1);
   Optimizer optimizer(SparseMomentum{0x1p-14, 0.5});

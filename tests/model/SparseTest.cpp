@@ -165,5 +165,27 @@ TEST(SparseRowsOnTheHost, GiveTheSameBitsOnAnyThreadsAndAllocateNothing) {
   }));
 }
 
+TYPED_TEST(SparseRows, AddUpOverMicroBatchesThatReuseOneBuffer) {
+  const auto table = TypeParam::filled(3, 1, 1);
+  auto gradRows = TypeParam::filled(2, 1, 1);
+  Optimizer optimizer("sgd", 0.1);
+  optimizer.addSparse("table", table);
+  optimizer.setSparseGrad("table", rowsOf({0, 1}), gradRows);
+  optimizer.addSparseGrad("table", rowsOf({1, 2}, TypeParam::device()), gradRows);
+  EXPECT_TRUE(refuses(
+      [&] {
+        optimizer.addSparseGrad("table", rowsOf({0, 3}), gradRows);
+      },
+      {"rows[1] is 3"}));
+  gradRows.assign(5);
+  EXPECT_EQ(optimizer.step({.lossScale = 1}).gradNorm(), std::sqrt(6));
+  EXPECT_TRUE(near(table, {0.9, 0.8, 0.9}, TypeParam::tolerance()));
+
+  optimizer.addSparseGrad("table", rowsOf({0, 1}), gradRows);
+  optimizer.setSparseGrad("table", rowsOf({2, 2}), gradRows);  // replaces
+  optimizer.step();
+  EXPECT_TRUE(near(table, {0.9, 0.8, -0.1}, TypeParam::tolerance()));
+}
+
 }  // namespace
 }  // namespace gradstep::test

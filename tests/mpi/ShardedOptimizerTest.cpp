@@ -5,6 +5,8 @@
 
 #include <csignal>
 
+#include "support/Allocations.h"
+#include "support/OwnAlgorithms.h"
 #include "support/TestModel.h"
 
 namespace gradstep::test {
@@ -112,6 +114,107 @@ TYPED_TEST(Sharded, ANanOnOneRankSkipsTheStepOnAll) {
   EXPECT_EQ(optimizer.lossScale(), 4);
 }
 
+/// Groups of ours and of a user's, whose gradients move, change type and go missing.
+template <class P>
+class MixedModel {
+ public:
+  explicit MixedModel(Optimizer optimizer) : optimizer_(std::move(optimizer)) {
+    optimizer_.addGroup("1", withKernels(AdEMAMix{0.05}));
+    optimizer_.addGroup("2", withKernels(Ornate{.remember = true}));
+    optimizer_.addGroup("3", Lamb{0.05});
+    for (size_t i = 0; i < 12; ++i) {
+      values_.push_back(P::matrix(i + 1, 5, randomValues(5 * (i + 1), i)));
+      optimizer_.addWithoutGrad(std::to_string(i), values_[i],
+                                {.group = i % 4 == 0 ? "" : std::to_string(i % 4)});
+    }
+    optimizer_.remove("0");
+  }
+
+  /// Over all ranks, `offset` must average 0.
+  Values step(uint64_t number, double offset) {
+    optimizer_.setSettings(Sgd{0.1, 0.25 * static_cast<double>(number - 1)});
+    for (size_t i = 1; i < values_.size(); ++i) {
+      Values g = randomValues(values_[i].getElementCnt(), 100 * number + i);
+      for (double& x : g) x = std::round(x * 8) / 8 + offset;
+      const Place place{static_cast<ElementType>((i + number) % 4), P::kPlace.gpu};
+      visitMatrix(place.matrix(i + 1, 5, g),
+                  [&](const auto& grad) { optimizer_.setGrad(std::to_string(i), grad); });
+      if ((i + number) % 5 == 0) optimizer_.dropGrad(std::to_string(i));
+    }
+    const StepReport report = optimizer_.step({.maxGradNorm = 3});
+    Values all{report.gradNorm(), report.gradNorm("6"),
+               static_cast<double>(optimizer_.stepCount("3"))};
+    for (const auto& value : values_) {
+      for (const double x : valuesOf(value)) all.push_back(x);
+    }
+    return all;
+  }
+
+  Optimizer& optimizer() { return optimizer_; }
+
+ private:
+  Optimizer optimizer_;
+  std::vector<typename P::M> values_;
+};
+
+TYPED_TEST(Sharded, GroupsAndMovingGradientsMatchOneProcessAndResumeInOne) {
+  const SharedDirectory directory;
+  MixedModel<TypeParam> sharded(ShardedOptimizer(MPI_COMM_WORLD, Sgd{}));
+  MixedModel<TypeParam> alone(Optimizer(Sgd{})), resumed(Optimizer(Sgd{}));
+  MixedModel<TypeParam> resumedSharded(ShardedOptimizer(MPI_COMM_WORLD, Sgd{}));
+  const double offset = 2 * rank - (ranks - 1);
+  for (uint64_t step = 1; step <= 3; ++step) {
+    const Values actual = sharded.step(step, offset);
+    EXPECT_TRUE(near(actual, alone.step(step, 0), TypeParam::tolerance())) << step;
+    EXPECT_TRUE(sameOnAllRanks(actual));
+  }
+  sharded.optimizer().save(directory / "file");
+  resumed.optimizer().load(directory / "file");
+  resumedSharded.optimizer().load(directory / "file");
+  const Values expected = alone.step(4, 0);
+  EXPECT_TRUE(near(resumed.step(4, 0), expected, TypeParam::tolerance()));
+  EXPECT_TRUE(near(resumedSharded.step(4, offset), expected, TypeParam::tolerance()));
+  EXPECT_TRUE(refuses([&] { sharded.optimizer().resize("1", TypeParam::zeros(1, 5), rowsOf({0})); },
+                      {"ShardedOptimizer"}));
+}
+
+TEST(Shards, GiveEachWholeMatrixToOneRankAndEvenOutTheirCost) {
+  ShardedOptimizer optimizer(MPI_COMM_WORLD, withKernels(Ornate{}));
+  size_t held = 0;
+  for (int i = 0; i < 6; ++i) {
+    optimizer.addWithoutGrad(std::to_string(i), CpuMatrix(4, 4));
+    const size_t count = optimizer.state(std::to_string(i), "m").getElementCnt();
+    EXPECT_TRUE(count == 0 || count == 16);
+    held += count / 16;
+  }
+  EXPECT_EQ(held, static_cast<size_t>(6 / ranks));
+}
+
+TEST(Shards, ARankThatRunsOutOfMemoryFailsTheCallOnAllAndNothingChanges) {
+  const SharedDirectory directory;
+  const fs::path path = directory / "file";
+  ShardedOptimizer optimizer(MPI_COMM_WORLD, Adam{});
+  const TestModel model(optimizer, kFloatCpu, 10);
+  optimizer.save(path);
+  model.setGradients(1);
+  for (const auto& call : std::vector<std::function<void()>>{[&] { optimizer.step(); },
+                                                             [&] { optimizer.load(path); }}) {
+    const Values before = model.values();
+    for (size_t granted = 0;; ++granted) {
+      if (rank == ranks - 1) Allocations::failingFrom = Allocations::count + granted + 1;
+      bool failed = false;
+      try {
+        call();
+      } catch (const std::exception&) {
+        failed = true;
+      }
+      Allocations::failingFrom = 0;
+      EXPECT_EQ(model.values() == before, failed);
+      if (!failed) break;
+    }
+  }
+}
+
 TEST(Shards, SpanSeveralBucketsAndMixTypes) {
   constexpr size_t kLong = 5'000'003;
   ShardedOptimizer optimizer(MPI_COMM_WORLD, Sgd{1, 0.5});
@@ -170,6 +273,14 @@ TEST(Disagreement, IsAnErrorOnEveryRank) {
   expectRefusal("schedule", [&](Optimizer& o) {
     o.setSchedule(Schedule::custom(1, [&](int64_t) { return odd ? 1 : 2; }));
   });
+  expectRefusal("settings", [&](Optimizer& o) { o.addGroup("x", Sgd{odd ? 1.0 : 2.0}); });
+  expectRefusal("gradients", [&](Optimizer& o) {
+    if (odd) o.dropGrad("one");
+  });
+  expectRefusal("gradients", [&](Optimizer& o) {
+    if (odd) o.setGrad("one", CpuMatrixT<double>(1, 1));
+  });
+  expectRefusal("step count", [&](Optimizer& o) { o.setStepCount("one", rank); });
   expectRefusal("step count", [&](Optimizer& o) { o.setStepCount(rank); });
   expectRefusal("options", [&](Optimizer& o) { o.step(odd ? kClipped : StepOptions{}); });
   expectRefusal("maxGradNorm must", [&](Optimizer& o) { o.step({.maxGradNorm = odd ? -1 : 1}); });

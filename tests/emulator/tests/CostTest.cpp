@@ -52,6 +52,31 @@ TEST(GpuCosts, AStepTakesAFixedFewLaunchesAndNeverWaits) {
   }
 }
 
+TEST(GpuCosts, RebindingEveryGradientTakesOneLaunchAndEachGroupsSettingsOne) {
+  for (const size_t tensors : {size_t{3}, size_t{1000}}) {
+    const BaseMatrix values = P::zeros(tensors, 1), grads = P::filled(tensors + 1, 1, 1);
+    Optimizer optimizer(Sgd{});
+    optimizer.addGroup("1", Sgd{});
+    optimizer.addGroup("2", Lion{});
+    for (size_t i = 0; i < tensors; ++i) {
+      optimizer.addWithoutGrad(std::to_string(i), values.subRowMatrix(i, i + 1),
+                               {.group = i % 3 == 0 ? "" : std::to_string(i % 3)});
+    }
+    size_t shift = 0;
+    const size_t launches = launchesWithoutWaiting([&] {
+      optimizer.setSettings(Sgd{1});
+      optimizer.setSettings("1", Sgd{1});
+      optimizer.setSettings("2", Lion{1});
+      for (size_t i = 0; i < tensors; ++i)
+        optimizer.setGrad(std::to_string(i), grads.subRowMatrix(i + shift, i + shift + 1));
+      ++shift;
+      optimizer.step();
+    });
+    EXPECT_EQ(launches, 3U + 1 + 1 + 2);  // the groups, the gradients, the plan, the two algorithms
+    EXPECT_TRUE(equals(values, Values(tensors, -2)));
+  }
+}
+
 TEST(GpuCosts, RowsOnTheDeviceAndNewRatesNeedNoWait) {
   Optimizer optimizer("sparse_momentum", 0.1);
   optimizer.addSparse("table", P::zeros(1000, 8));
@@ -60,6 +85,7 @@ TEST(GpuCosts, RowsOnTheDeviceAndNewRatesNeedNoWait) {
   EXPECT_GT(launchesWithoutWaiting([&] {
               optimizer.catchUp("table", rows);
               optimizer.setSparseGrad("table", rows, gradRows);
+              optimizer.addSparseGrad("table", rows, gradRows);
               optimizer.setLearningRate(0.2);
               optimizer.step({.maxGradNorm = 1});
             }),
