@@ -5,6 +5,7 @@
 
 #include <cstdio>
 #include <fstream>
+#include <random>
 
 #include "Workload.h"
 
@@ -54,6 +55,54 @@ Contest peakMemory(const std::vector<size_t>& sizes) {
   return {{{"gradstep", step}}};
 }
 
+/// What a libtorch trainer does before each step: every gradient has moved, and the groups have new
+/// settings. The difference from the plain step is its cost, the step's own checks included.
+Contest rebinding(size_t tensorSize, Device device) {
+  constexpr size_t kTensors = 1000;
+  struct Model {
+    Optimizer optimizer{AdamW{}};
+    std::vector<std::string> names;
+    std::vector<BaseMatrix> grads;
+    size_t shift = 0;
+  };
+  const auto model = std::make_shared<Model>();
+  model->optimizer.addGroup("biases", AdamW{});
+  for (size_t i = 0; i < kTensors; ++i) {
+    model->names.push_back("encoder.layers." + std::to_string(i) + ".attention.weight");
+    model->grads.push_back(noise(1, tensorSize, device, i, -1, 1));
+    model->optimizer.add(model->names[i], noise(1, tensorSize, device, i, -1, 1), model->grads[i],
+                         {.group = i % 2 == 0 ? "default" : "biases"});
+  }
+  std::shuffle(model->grads.begin(), model->grads.end(), std::mt19937(1));
+  const auto rebind = [model] {
+    model->optimizer.setSettings("default", AdamW{.beta1 = 0.85});
+    model->optimizer.setSettings("biases", AdamW{.beta1 = 0.85, .weightDecay = 0});
+    ++model->shift;
+    for (size_t i = 0; i < kTensors; ++i) {
+      model->optimizer.setGrad(model->names[i], model->grads[(i + model->shift) % kTensors]);
+    }
+    model->optimizer.step();
+  };
+  return {{{"gradstep", rebind}, {"the step alone", [model] { model->optimizer.step(); }}}, 20};
+}
+
+/// Adds one-column blocks of one buffer, or sparse tables, and takes the first step.
+Contender adding(const std::string& name, size_t count, bool sparse) {
+  const CpuMatrix values(4, count), grads(4, count);
+  return {name, [=] {
+            Optimizer optimizer(Adam{});
+            const CpuMatrixT<int64_t> rows(1, 4);
+            for (size_t i = 0; i < count; ++i) {
+              const BaseMatrix value = values.subMatrix(0, 4, i, i + 1),
+                               grad = grads.subMatrix(0, 4, i, i + 1);
+              sparse ? optimizer.addSparse(std::to_string(i), value)
+                     : optimizer.add(std::to_string(i), value, grad);
+              if (sparse) optimizer.setSparseGrad(std::to_string(i), rows, grad);
+            }
+            optimizer.step();
+          }};
+}
+
 }  // namespace
 
 void addScalingContests(const Setting& setting) {
@@ -72,7 +121,15 @@ void addScalingContests(const Setting& setting) {
                     steppingRows("the same of 1M rows", 1 << 20, device)},
                    16};
   });
+  addContest(setting, "scaling/rebind/1000x16", [=] { return rebinding(16, device); });
+  addContest(setting, "scaling/rebind/1000x1K", [=] { return rebinding(1024, device); });
   if (device.isGpu()) return;
+  for (const bool sparse : {false, true}) {
+    addContest(setting, sparse ? "scaling/add/20000-tables" : "scaling/add/20000-column-blocks",
+               [=] {
+                 return Contest{{adding("gradstep", 20'000, sparse), adding("2000", 2000, sparse)}};
+               });
+  }
   addContest(setting, "scaling/memory/gpt2", [] { return peakMemory(gpt2Small()); });
   addContest(setting, "scaling/memory/10000x10K", [] { return peakMemory(Sizes(10'000, 10'000)); });
 }
