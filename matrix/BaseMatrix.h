@@ -18,7 +18,8 @@ struct MulOptions {
 };
 
 /// A handle to a row-major matrix on the CPU or a GPU. Copies and views share the storage and keep
-/// it alive. Methods write *this and read their arguments, which may be *this itself.
+/// it alive. Methods write *this and read their arguments. Element-wise ones may be given *this
+/// itself; products and sums along an axis may not.
 /// The shape and device getters come from the base class.
 template <class T>
 class BaseMatrixT : public detail::AnyMatrix {

@@ -6,6 +6,8 @@
 #include <chrono>
 #include <cstdio>
 
+#include "gradstep/utils/detail/Memory.h"
+
 namespace gradstep::bench {
 namespace {
 
