@@ -35,27 +35,36 @@ auto grownStates(std::string_view function, const Group& group, const Algorithm&
   return grown;
 }
 
+void checkForMembers(std::string_view function, const Registry& registry, size_t group,
+                     const Algorithm& next) {
+  checkSettings(function, next, ElementType::kDouble);
+  // No dense tensor can object to such numbers, so the usual call need not visit each.
+  const auto beyondFloat = [&](const Field& field) {
+    return !fitsIn<float>(field.get(next.data()), kFinite);
+  };
+  const bool ordinary = countIf(next.declaration().fields, beyondFloat) == 0 &&
+                        std::abs(next.learningRate()) <= 1 && decayOf(next) >= 0;
+  for (const Parameter* member : ordinary ? registry.sparse : registry.groups[group].members) {
+    if (member->group != group) continue;
+    if (!ordinary) checkSettings(function, next, member->type());
+    member->checkOptions(function, next, member->options);
+  }
+}
+
 /// `next` has the group's own declaration.
 void changeSettings(std::string_view function, Registry& registry, size_t index,
                     const Algorithm& next) {
   Group& group = registry.groups[index];
-  checkSettings(function, next, ElementType::kDouble);
-  bool anyFloat = false;
-  for (const Parameter* member : group.members) {
-    if (member->type() != ElementType::kDouble && !std::exchange(anyFloat, true)) {
-      checkSettings(function, next, member->type());
-    }
-    member->checkOptions(function, next, member->options);
-  }
+  checkForMembers(function, registry, index, next);
   auto grown = grownStates(function, group, next);
   size_t views = 0;
   for (const auto& [member, states] : grown) views += 1 + states.size();
   registry.claims.reserve(registry.room.slots, views);
 
   // Rows that lag owe their idle steps to the settings that held then.
-  if (!registry.sparse.empty() && differBeyondRate(group.algorithm, next)) {
-    for (const Parameter* member : group.members) {
-      if (member->table) registry.catchUp(*member);
+  if (differBeyondRate(group.algorithm, next)) {
+    for (const Parameter* table : registry.sparse) {
+      if (table->group == index) registry.catchUp(*table);
     }
   }
   group.algorithm = next;

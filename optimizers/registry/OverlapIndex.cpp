@@ -36,46 +36,66 @@ bool OverlapIndex::Hull::mayMeet(const Hull& query) const {
          meet(columns, asked.shifted(pitch));
 }
 
-void OverlapIndex::reserve(size_t count) { makeRoom(nodes_, count); }
+void OverlapIndex::reserve(size_t count) {
+  makeRoom(nodes_, count);
+  makeRoom(subtrees_, count);
+  makeRoom(reach_, count);
+}
 
 void OverlapIndex::insert(const View& view, size_t owner) {
   if (view.size() == 0) return;
-  nodes_.push_back({Hull::of(view), {}, owner});
+  nodes_.push_back({Hull::of(view), owner});
   // Runs merge as a binary counter carries, so a view is sorted about log2(n) times in all.
-  sort({size() - lowestBit(size() - rebuilt_), size()});
+  sort({size() - lowestBit(size() - reach_.size()), size()});
 }
 
 void OverlapIndex::rebuild(FunctionRef<void(FunctionRef<void(const View&, size_t)>)> list) {
   nodes_.clear();
   list([this](const View& view, size_t owner) {
-    if (view.size() > 0) nodes_.push_back({Hull::of(view), {}, owner});
+    if (view.size() > 0) nodes_.push_back({Hull::of(view), owner});
   });
-  rebuilt_ = size();
   if (size() > 0) sort({0, size()});
+  reach_.clear();
+  size_t furthest = 0;
+  for (const Node& node : nodes_) {
+    furthest = atLeast(furthest, node.hull.addresses.end);
+    reach_.push_back({node.hull.addresses.begin, furthest});
+  }
 }
 
 void OverlapIndex::sort(Range run) {
   std::sort(nodes_.data() + run.begin, nodes_.data() + run.end, [](const Node& a, const Node& b) {
-    return a.own.addresses.begin < b.own.addresses.begin;
+    return a.hull.addresses.begin < b.hull.addresses.begin;
   });
+  subtrees_.resize(size());
   summarise(run);
 }
 
 const OverlapIndex::Hull& OverlapIndex::summarise(Range run) {
   const size_t root = rootOf(run);
-  Node& node = nodes_[root];
-  node.subtree = node.own;
+  Hull& subtree = subtrees_[root] = nodes_[root].hull;
   for (const Range side : {Range{run.begin, root}, Range{root + 1, run.end}}) {
-    if (side.size() > 0) node.subtree.include(summarise(side));
+    if (side.size() > 0) subtree.include(summarise(side));
   }
-  return node.subtree;
+  return subtree;
+}
+
+/// The usual answer, several times as fast as the tree gives it: this search has no branch to
+/// mispredict.
+bool OverlapIndex::missesFirstRun(Range addresses) const {
+  size_t last = 0;  // of those that begin before the addresses end
+  for (size_t left = reach_.size(); left > 1; left -= left / 2) {
+    last += reach_[last + left / 2].begin < addresses.end ? left / 2 : 0;
+  }
+  return reach_[last].end <= addresses.begin;
 }
 
 std::optional<size_t> OverlapIndex::find(const View& view, Confirm confirm) const {
   if (view.size() == 0) return std::nullopt;
   const Hull query = Hull::of(view);
   for (size_t end = size(); end > 0;) {
-    const size_t begin = end > rebuilt_ ? end - lowestBit(end - rebuilt_) : 0;
+    const size_t begin = end > reach_.size() ? end - lowestBit(end - reach_.size()) : 0;
+    if (end == reach_.size() && missesFirstRun(query.addresses)) break;
     if (const auto owner = search({begin, end}, query, confirm)) return owner;
     end = begin;
   }
@@ -86,8 +106,8 @@ std::optional<size_t> OverlapIndex::search(Range run, const Hull& query, Confirm
   while (run.size() > 0) {
     const size_t root = rootOf(run);
     const Node& node = nodes_[root];
-    if (!node.subtree.mayMeet(query)) break;
-    if (node.own.mayMeet(query) && confirm(node.owner)) return node.owner;
+    if (!subtrees_[root].mayMeet(query)) break;
+    if (node.hull.mayMeet(query) && confirm(node.owner)) return node.owner;
     if (const auto owner = search({run.begin, root}, query, confirm)) return owner;
     run.begin = root + 1;
   }
@@ -95,10 +115,8 @@ std::optional<size_t> OverlapIndex::search(Range run, const Hull& query, Confirm
 }
 
 void OverlapIndex::forEachSuspect(FunctionRef<void(size_t)> visit) const {
-  size_t reach = 0;
-  for (const Node& node : nodes_) {
-    if (node.own.addresses.begin < reach) visit(node.owner);
-    reach = atLeast(reach, node.own.addresses.end);
+  for (size_t i = 1; i < reach_.size(); ++i) {
+    if (reach_[i].begin < reach_[i - 1].end) visit(nodes_[i].owner);
   }
 }
 

@@ -40,18 +40,20 @@ class OverlapIndex {
   };
 
   struct Node {
-    Hull own;
-    Hull subtree;
+    Hull hull;
     size_t owner;
   };
 
+  bool missesFirstRun(Range addresses) const;
   void sort(Range run);
   const Hull& summarise(Range run);
   std::optional<size_t> search(Range run, const Hull& query, Confirm confirm) const;
 
   std::vector<Node> nodes_;
-  /// The length of the first run. Those after it have the lengths of the bits of what remains.
-  size_t rebuilt_ = 0;
+  std::vector<Hull> subtrees_;
+  /// For each node of the first run: its first address, and the last that any up to it reaches.
+  /// The later runs have the lengths of the bits of how many nodes remain.
+  std::vector<Range> reach_;
 };
 
 }  // namespace gradstep::detail

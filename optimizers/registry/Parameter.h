@@ -36,16 +36,16 @@ struct Parameter {
   AnyMatrix grad{};
   /// Whether the next step reads `grad`.
   bool hasGrad = false;
-  ParameterOptions options{};
-  bool stochastic = false;
   /// Null for a dense tensor.
   std::shared_ptr<SparseTable> table{};
-  std::vector<KeptState> states{};
-  Master master = Master::kTaken;
-
-  size_t group = 0;
   size_t slot = 0;   ///< of its TensorRecord
   size_t index = 0;  ///< of its TensorEntry
+
+  size_t group = 0;
+  ParameterOptions options{};
+  bool stochastic = false;
+  std::vector<KeptState> states{};
+  Master master = Master::kTaken;
 
   Placement placement{};
   /// The elements that this process updates, and keeps state for.

@@ -61,8 +61,12 @@ void Tables::setOptions(size_t tensor, const TensorEntry::Options& options) {
 }
 
 void Tables::setGradient(size_t tensor, const View& grad, bool present) {
-  hostTensors()[tensor].grad = grad;
-  hostTensors()[tensor].hasGrad = present;
+  TensorEntry& entry = hostTensors()[tensor];
+  entry.grad = grad;
+  if (entry.hasGrad != present) {
+    entry.hasGrad = present;
+    workChanged_ = true;
+  }
   rebound_ = hullOf(rebound_, {tensor, tensor + 1});
 }
 
@@ -123,6 +127,10 @@ std::shared_ptr<const Plan> Tables::planOf(uint64_t call) const {
 }
 
 void Tables::beginStep() {
+  if (std::exchange(workChanged_, false)) {
+    const std::span all = hostTensors();
+    for (size_t i = 1; i < all.size(); ++i) all[i].workBefore = all[i - 1].workAfter();
+  }
   // A graph records all of its gradients and binds them at each replay, so from the first capture
   // on, no entry's gradient on the device can be taken on trust.
   everCaptured_ = everCaptured_ || memoryOf(device()).capturing(device());
@@ -130,9 +138,6 @@ void Tables::beginStep() {
   if (stale.size() == 0) return;
   stepBackendOf(device()).postGradients(device(), arrays_.tensors.data() + stale.begin,
                                         hostTensors().subspan(stale.begin, stale.size()));
-  // A tensor without a gradient is no work, so the threads' shares may have moved.
-  const std::span all = hostTensors();
-  for (size_t i = stale.begin + 1; i < all.size(); ++i) all[i].workBefore = all[i - 1].workAfter();
   rebound_ = {};
 }
 

@@ -108,6 +108,8 @@ class Tables {
   size_t published_ = 0;
   /// The entries whose gradients have changed since the last step.
   Range rebound_;
+  /// A tensor without a gradient is no work, which moves the threads' shares.
+  bool workChanged_ = false;
   bool everCaptured_ = false;
 };
 
