@@ -33,9 +33,7 @@ namespace {
 
 template <class To, class From>
 struct Convert {
-  void operator()(To& to, From from) const {
-    to = static_cast<std::conditional_t<Real<To>, To, float>>(from);
-  }
+  void operator()(To& to, From from) const { to = roundTo<To>(from); }
 };
 
 template <class To, class From>

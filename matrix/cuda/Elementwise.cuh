@@ -6,7 +6,7 @@
 #include "gradstep/matrix/cuda/Pack.cuh"
 #include "gradstep/matrix/detail/Operands.h"
 
-// The one kernel behind every element-wise method, one-pass update and user functor.
+// The kernels behind every element-wise method, one-pass update and user functor.
 namespace gradstep::detail::cuda {
 
 template <class T>
@@ -20,7 +20,7 @@ struct Rows {
   }
 };
 
-/// Each thread takes `step` elements of a row: a pack, or one element if packs are not aligned.
+/// Each thread takes `step` elements of a row: a pack, or one element if operands are aliases.
 struct Walk {
   Extent extent;
   size_t step;
@@ -73,11 +73,61 @@ __global__ void __launch_bounds__(kBlockSize)
   }
 }
 
+/// A thread's elements of an operand that packs do not suit. They are loaded at once.
+template <class Element, size_t kCount>
+struct HeldElements {
+  Rows<Element> rows;
+  std::remove_const_t<Element> elements[kCount];
+
+  __device__ HeldElements(Rows<Element> from, const Position (&at)[kCount]) : rows(from) {
+#pragma unroll
+    for (size_t k = 0; k < kCount; ++k) elements[k] = *rows.at(at[k]);
+  }
+  __device__ Element& operator[](size_t k) { return elements[k]; }
+  __device__ void putBack(size_t k, Position at) const {
+    if constexpr (!std::is_const_v<Element>) *rows.at(at) = elements[k];
+  }
+};
+
+/// For operands at any alignment and stride. A thread takes kCount elements, a block's width apart.
+/// Unless it is told how few blocks will do, the compiler saves registers by putting loads off.
+template <size_t kCount, class Op, class... Operand>
+__global__ void __launch_bounds__(kBlockSize,
+                                  (sizeof(typename Operand::Element) + ...) * kCount <= 64 ? 4 : 2)
+    scatteredKernel(const Op op, const Walk walk, Operand... rows) {
+  const Extent extent = walk.extent;
+  const size_t size = extent.height * extent.width;
+  const size_t first = blockIdx.x * kCount * kBlockSize + threadIdx.x;
+  if (first >= size) return;
+  Position at[kCount];
+#pragma unroll
+  for (size_t k = 0; k < kCount; ++k) {
+    // One past the end loads the thread's first again, which spares a branch among the loads.
+    const size_t i = first + k * kBlockSize < size ? first + k * kBlockSize : first;
+    const size_t row = extent.height > 1 ? i / extent.width : 0;
+    at[k] = {row, i - row * extent.width};
+  }
+  const auto run = [&](auto... held) {
+#pragma unroll
+    for (size_t k = 0; k < kCount; ++k) {
+      if (first + k * kBlockSize >= size) break;
+      callOp(op, at[k], held[k]...);
+      (held.putBack(k, at[k]), ...);
+    }
+  };
+  run(HeldElements<typename Operand::Element, kCount>(rows, at)...);
+}
+
 template <size_t kLanes, class Op, class... Elements, size_t... kIndex>
-void launchElementwise(const Op& op, const Walk& walk, std::span<const View> views,
+void launchElementwise(const Op& op, const Walk& walk, bool scattered, std::span<const View> views,
                        Operands<Elements...> /*operands*/, std::index_sequence<kIndex...> /*all*/) {
-  launch(views.front().device, gridFor(walk.extent.height * walk.threadsPerRow),
-         elementwiseKernel<kLanes, Op, Rows<Elements>...>, op, walk,
+  constexpr size_t kCount = std::min<size_t>(kLanes, 4);
+  const auto [height, width] = walk.extent;
+  launch(views.front().device,
+         gridFor(scattered ? ceilDiv(height * width, kCount) : height * walk.threadsPerRow),
+         scattered ? scatteredKernel<kCount, Op, Rows<Elements>...>
+                   : elementwiseKernel<kLanes, Op, Rows<Elements>...>,
+         op, walk,
          Rows<Elements>{static_cast<Elements*>(views[kIndex].data), views[kIndex].stride}...);
 }
 
@@ -85,14 +135,15 @@ template <class Op, class... Elements>
 void apply(const Op& op, Operands<Elements...> operands, std::span<const View> views) {
   constexpr size_t kLanes = kPackBytes / std::max({sizeof(Elements)...});
   const Extent extent = extentOf(views, Positional<Op>);
-  bool packed = !writesAliases(operands, views);
+  const bool aliases = writesAliases(operands, views);
+  bool packed = !aliases;
   for (const View& view : views) {
     packed = packed && isAligned(view.data, kLanes * sizeOf(view.type)) &&
              (extent.height == 1 || view.stride % kLanes == 0);
   }
   const size_t step = packed ? kLanes : 1;
-  launchElementwise<kLanes>(op, {extent, step, ceilDiv(extent.width, step)}, views, operands,
-                            std::index_sequence_for<Elements...>{});
+  launchElementwise<kLanes>(op, {extent, step, ceilDiv(extent.width, step)}, !packed && !aliases,
+                            views, operands, std::index_sequence_for<Elements...>{});
 }
 
 }  // namespace gradstep::detail::cuda

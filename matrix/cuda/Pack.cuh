@@ -16,6 +16,21 @@ struct alignas(sizeof(T) * kLanes) Pack {
   T lane[kLanes];
 };
 
+/// Unless told which memory a pointer is in, the compiler takes more instructions to follow it.
+template <class T>
+__device__ T* inDeviceMemory(T* address) {
+#ifdef __CUDA_ARCH__
+  __builtin_assume(__isGlobal(address));
+#endif
+  return address;
+}
+
+/// `address` must be aligned for it.
+template <size_t kLanes, class T>
+__device__ Pack<T, kLanes>& packAt(T* address) {
+  return *reinterpret_cast<Pack<T, kLanes>*>(inDeviceMemory(address));
+}
+
 GRADSTEP_HD inline bool isAligned(const void* address, size_t bytes) {
   return reinterpret_cast<uintptr_t>(address) % bytes == 0;
 }

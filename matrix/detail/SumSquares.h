@@ -16,7 +16,13 @@ struct SumSquares {
   static constexpr double kUp = 0x1p600;
   static constexpr double kDown = 0x1p-600;
 
-  GRADSTEP_HD void add(float x) { middle += double{x} * double{x}; }
+  GRADSTEP_HD void add(float x) {
+#ifdef __CUDA_ARCH__
+    middle = fma(double{x}, double{x}, middle);  // the square is exact, so this only saves time
+#else
+    middle += double{x} * double{x};
+#endif
+  }
 
   GRADSTEP_HD void add(double x) {
     if (std::fabs(x) > kLargestMiddle) {

@@ -5,6 +5,12 @@
 
 namespace gradstep::detail {
 
+/// To nearest. The 16-bit types are reached by way of float.
+template <class Stored, class T>
+GRADSTEP_HD GRADSTEP_INLINE Stored roundTo(T x) {
+  return static_cast<std::conditional_t<Real<Stored>, Stored, float>>(x);
+}
+
 /// Where a matrix's elements are, with their type erased and no ownership. Checks and kernels
 /// work on views, so they are compiled once for all element types.
 struct View {
@@ -46,9 +52,7 @@ struct View {
   GRADSTEP_HD void store(size_t i, T value) const {
     void* address = addressOf(i);
     visitFloating(type, [address, value](auto stored) {
-      using Stored = decltype(stored);
-      using Arithmetic = std::conditional_t<Real<Stored>, Stored, float>;
-      *static_cast<Stored*>(address) = static_cast<Arithmetic>(value);
+      *static_cast<decltype(stored)*>(address) = roundTo<decltype(stored)>(value);
     });
   }
 };

@@ -7,6 +7,9 @@
 #include "gradstep/utils/detail/Math.h"
 #include "gradstep/utils/detail/Memory.h"
 
+/// Keeps a device function out of its callers, for the sake of their registers or size.
+#define GRADSTEP_OUTLINED __device__ __attribute__((noinline))
+
 // Calling CUDA: statuses, devices, streams and launches.
 namespace gradstep::detail::cuda {
 
@@ -16,7 +19,7 @@ inline constexpr unsigned kBlockSize = 256;
 /// Throws unless `status` is success. `action` completes "cannot ...".
 void check(cudaError_t status, const char* action);
 
-/// The stream that this thread's work goes on.
+/// The stream that this thread's work goes on, on the current device. Throws if it cannot be used.
 cudaStream_t currentStream();
 
 /// Makes `device` current, and afterwards the caller's again.
@@ -32,8 +35,8 @@ class DeviceScope {
   int ours_;
 };
 
-/// Lets this thread allocate and free while a graph is being captured. That is safe for memory
-/// that the graph does not outlive.
+/// Lets this thread allocate, free and wait for a stream while any thread captures a graph, which
+/// would otherwise be spoiled. That is safe for memory that the graph does not outlive.
 class RelaxedCapture {
  public:
   RelaxedCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
