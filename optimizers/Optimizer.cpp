@@ -31,13 +31,17 @@ void takeDueMasters(Registry& registry) {
   const Device device = registry.tables.device();
   // A graph would repeat the copy at every replay.
   const bool capturing = memoryOf(device).capturing(device);
+  const auto isDue = [](const Parameter& parameter) {
+    return parameter.master != Master::kTaken && (parameter.hasGrad || parameter.table);
+  };
   for (const Parameter& parameter : registry.parameters) {
-    if (!capturing || parameter.master != Master::kDue) continue;
+    if (!capturing || !isDue(parameter) || parameter.master == Master::kDueButSynced) continue;
     fail(kStep, {"call syncFromValues() before capturing the first step on 16-bit values"});
   }
   for (Parameter& parameter : registry.parameters) {
-    const bool due = std::exchange(parameter.master, Master::kTaken) != Master::kTaken;
-    if (due && !capturing) parameter.syncMaster();
+    if (!isDue(parameter)) continue;
+    if (!capturing) parameter.syncMaster();
+    parameter.master = Master::kTaken;
   }
   registry.anyMasterDue = false;
 }

@@ -52,6 +52,7 @@ void Optimizer::setAnyGrad(std::string_view name, const AnyMatrix& grad) {
   if (!stays) r.checkFree(kName, "grad", parameter, view);
   parameter.grad = grad;
   parameter.hasGrad = true;
+  r.anyMasterDue = r.anyMasterDue || parameter.master != Master::kTaken;
   if (!stays) rebind(r, parameter);
 }
 

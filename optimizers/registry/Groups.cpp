@@ -67,8 +67,8 @@ void changeSettings(std::string_view function, Registry& registry, size_t index,
       if (table->group == index) registry.catchUp(*table);
     }
   }
-  group.algorithm = next;
   registry.tables.setSettings(index, next);
+  group.algorithm = next;
   for (auto& [member, states] : grown) {
     member->states.swap(states);
     registry.claims.claim(*member);

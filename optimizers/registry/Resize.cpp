@@ -78,6 +78,9 @@ void Optimizer::resizeAny(std::string_view name, const AnyMatrix& value, const A
   if (r.transport) fail(kName, {"a ShardedOptimizer cannot move state from row to row"});
   if (parameter.table && grad != nullptr)
     fail(kName, {inQuotes(name), " is a sparse table, and takes no grad"});
+  if (parameter.table && parameter.table->forStep.size() > 0) {
+    fail(kName, {inQuotes(name), " has gradient rows waiting; step, or call dropGrad, first"});
+  }
   if (viewOf(value).type != parameter.type() || value.getWidth() != parameter.value.getWidth()) {
     fail(kName,
          {"value has rows of ", value.getWidth(), " ", nameOf(viewOf(value).type), ", but ",

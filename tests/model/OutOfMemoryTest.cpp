@@ -33,6 +33,8 @@ struct Scene {
     optimizer.add("narrow", Narrow::row({1, 2}), Narrow::row({3, 4}));
     optimizer.add("matrix", P::row({1, 2}), P::row({3, 4}), {.group = "matrices"});
     optimizer.addSparse("table", table, {.group = "tables"});
+    optimizer.addSparse("idle table", table.clone(), {.group = "tables"});
+    optimizer.setSparseGrad("idle table", rowsOf({0, 1}), gradRows);
     optimizer.setSparseGrad("table", rowsOf({0, 1}), gradRows);
     optimizer.step();
     optimizer.step();
@@ -101,7 +103,7 @@ TYPED_TEST(OutOfMemory, InAddingAndResizing) {
   EXPECT_UNCHANGED_BY_FAILING(s.optimizer.addSparse(name, s.value, {.group = "tables"}));
   EXPECT_UNCHANGED_BY_FAILING(s.optimizer.resize("narrow", s.narrow, s.grad, s.rowsOnDevice));
   EXPECT_UNCHANGED_BY_FAILING(s.optimizer.resize("matrix", s.value, s.grad, s.rows));
-  EXPECT_UNCHANGED_BY_FAILING(s.optimizer.resize("table", s.value, s.rows));
+  EXPECT_UNCHANGED_BY_FAILING(s.optimizer.resize("idle table", s.value, s.rows));
 }
 
 TYPED_TEST(OutOfMemory, InChangingGroups) {

@@ -118,6 +118,7 @@ class Run {
     }
     tensor().rows = rows;
     tensor().hasGrad = false;
+    optimizer_->dropGrad(name_);
     optimizer_->resize(name_, values_[name_] = matrixOf(moved), rowsOf(sources));
   }
 

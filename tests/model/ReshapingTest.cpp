@@ -78,6 +78,20 @@ TYPED_TEST(Reshaping, RowsTakeTheStateOfTheRowsTheyComeFrom) {
   EXPECT_EQ(large.getSum(), -18'000);
 }
 
+TYPED_TEST(Reshaping, LosesNoRowsThatWaitForAStep) {
+  const auto table = TypeParam::zeros(1, 1);
+  Optimizer optimizer(Sgd{1});
+  optimizer.addSparse("table", table);
+  optimizer.addSparseGrad("table", rowsOf({0}), TypeParam::row({1}));
+  EXPECT_TRUE(refuses(
+      [&] {
+        optimizer.resize("table", TypeParam::zeros(2, 1), rowsOf({0, -1}));
+      },
+      {"waiting"}));
+  optimizer.step();
+  EXPECT_TRUE(equals(table, {-1}));
+}
+
 DEVICE_SUITE(ReshapingIn16Bits, NarrowPlaces);
 
 TYPED_TEST(ReshapingIn16Bits, AMasterCopyKeepsItsDigitsWhereTheValueMovedWithIt) {

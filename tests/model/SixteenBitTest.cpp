@@ -41,6 +41,17 @@ TYPED_TEST(MasterCopy, IsTakenAtTheFirstStepAndOnSync) {
   EXPECT_TRUE(equals(value, {19}));
 }
 
+TYPED_TEST(MasterCopy, IsNotTakenByAStepThatTheTensorHasNoPartIn) {
+  auto value = TypeParam::row({0});
+  Optimizer optimizer("sgd", 1);
+  optimizer.addWithoutGrad("w", value);
+  optimizer.step();
+  value.assign(4.0F);
+  optimizer.setGrad("w", TypeParam::row({1}));
+  optimizer.step();
+  EXPECT_TRUE(equals(value, {3}));
+}
+
 TYPED_TEST(MasterCopy, KeepsItsDigitsThroughASyncWhereTheValueIsUnchanged) {
   for (const bool byName : {false, true}) {
     const auto edited = TypeParam::matrix(2, 1, {1, 1}, {1, 1}), other = TypeParam::row({1});

@@ -34,7 +34,7 @@ class Buffer {
     if (count <= capacity_) return;
     const size_t capacity = std::max(count, 2 * capacity_);
     std::shared_ptr<void> block = allocate(function, device_, capacity, sizeof(T));
-    memoryOf(device_).wait(device_);  // work on any stream may still use the old block
+    if (capacity_ > 0) memoryOf(device_).wait(device_);  // any stream may still use the old block
     copy(block.get(), data(), capacity_);
     if (device_.isGpu()) {
       // A captured graph may still use the old block. Doubling bounds what this keeps.

@@ -15,7 +15,7 @@ class JsonDocument {
  public:
   /// Gives up at once on nesting that no safetensors file has.
   JsonDocument(std::string_view context, std::string_view what, std::string_view text);
-  ~JsonDocument();
+  ~JsonDocument();  // NOLINT(bugprone-exception-escape): it iterates only over containers
   JsonDocument(const JsonDocument&) = delete;
   JsonDocument& operator=(const JsonDocument&) = delete;
 
