@@ -46,11 +46,11 @@ template <class S>
 inline constexpr unsigned kOptionalStates = maskOfStates<S>([](const State& state) {
   return !state.onlyWith.empty();
 });
+/// The operands that are in the arithmetic's type in every mode: wide state, and the workspace.
 template <class S>
-inline constexpr bool kHasWideOperand = Definition<S>::kWholeMatrix ||
-                                        maskOfStates<S>([](const State& state) {
-                                          return state.wide;
-                                        }) != 0;
+inline constexpr unsigned kWideOperands =
+    maskOfStates<S>([](const State& state) { return state.wide; }) |
+    (Definition<S>::kWholeMatrix ? 1U << countStates<S>(Per::kElement) : 0);
 
 /// The algorithm's rule, or its opening rule.
 template <class S, class T, bool kOpening>

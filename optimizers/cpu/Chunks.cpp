@@ -57,7 +57,7 @@ class ChunksIn {
     if (!step_.updates()) return zeroGrad ? zeroElements(tensor_.grad, elements) : void();
 
     rule_.bind(tensor_, step_.contextOf(tensor_));
-    Tiles<T> tiles(*step_.clock, tensor_);
+    Tiles<T> tiles(step_, tensor_);
     // Zeroing follows closely enough to find the gradient still in L1.
     const size_t longest = zeroGrad ? 2 * kTileSize : elements.size();
     Range rest = elements;
@@ -100,7 +100,7 @@ class ChunksIn {
   void measureDirection() {
     const FloatMode mode(Subnormals::kFlush);
     rule_.bind(tensor_, step_.contextOf(tensor_));
-    Tiles<T> tiles(*step_.clock, tensor_);
+    Tiles<T> tiles(step_, tensor_);
     for (size_t chunk = chunks_.begin; chunk < chunks_.end; ++chunk) {
       SumSquares values{};
       SumSquares directions{};
@@ -165,7 +165,7 @@ class ChunksIn {
                         sparse.entriesOf(tensor_, chunks_.end - 1).end};
     StepContext context = step_.contextOf(tensor_);
     rule_.bind(tensor_, context);
-    Tiles<T> tiles(*step_.clock, tensor_);
+    Tiles<T> tiles(step_, tensor_);
 
     for (size_t entry = entries.begin; entry < entries.end; ++entry) {
       if (entry + kRowsAhead < entries.end) prefetchRow(tiles, entry + kRowsAhead);

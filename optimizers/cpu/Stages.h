@@ -4,7 +4,6 @@
 #include <tuple>
 
 #include "gradstep/matrix/cpu/Elementwise.h"
-#include "gradstep/optimizers/step/RoundingNoise.h"
 #include "gradstep/optimizers/step/Step.h"
 
 // The CPU code that depends on the algorithm. It is only the innermost loops, behind function
@@ -102,8 +101,8 @@ struct Pair {
   float low = kKept ? bitCast<float>(word << 16) : 0;
   float high = kKept ? bitCast<float>(word & 0xffff0000U) : 0;
 
-  /// A NaN needs no care here. It came from a bfloat16 or from the CPU, so its low bits are zero,
-  /// and no nudge can carry out of them.
+  /// codecs::Stochastic, on both halves at once. A NaN needs no care here. It came from a bfloat16
+  /// or from the CPU, so its low bits are zero, and no nudge can carry out of them.
   GRADSTEP_INLINE void round([[maybe_unused]] uint32_t noise) const {
     if constexpr (kKept) {
       word = (bitCast<uint32_t>(low) + (noise & 0xffffU)) >> 16 |
@@ -121,17 +120,17 @@ struct UpdatePairs {
 
   template <class... Words>
   GRADSTEP_INLINE void operator()(Position at, uint32_t& w, uint32_t g, Words&... state) const {
-    run(firstPair + static_cast<uint32_t>(at.col), {w}, {g}, Pair<Words>{state}...);
+    run(noise.hashOf(firstPair + static_cast<uint32_t>(at.col)), {w}, {g}, Pair<Words>{state}...);
   }
 
   template <class... Pairs>
-  GRADSTEP_INLINE void run(uint32_t pair, Pair<uint32_t> w, Pair<uint32_t> g,
+  GRADSTEP_INLINE void run(uint32_t hash, Pair<uint32_t> w, Pair<uint32_t> g,
                            Pairs... state) const {
     update(w.low, g.low, state.low...);
     update(w.high, g.high, state.high...);
-    w.round(noise.ofPair(pair, 0));
+    w.round(RoundingNoise::ofPair(hash, 0));
     [[maybe_unused]] unsigned operand = 0;
-    (state.round(noise.ofPair(pair, ++operand)), ...);
+    (state.round(RoundingNoise::ofPair(hash, ++operand)), ...);
   }
 };
 
@@ -153,7 +152,7 @@ Loops<T> loopsOf(std::index_sequence<kState...> /*all*/) {
       applyRun(Update<Rule, T>{any.template as<Rule>(), any.scale}, {}, run.count, run.value,
                run.grad, stateOf<kAbsent, kState>(run)...);
     };
-    if constexpr (std::is_same_v<T, float> && !kHasWideOperand<S>) {
+    if constexpr (std::is_same_v<T, float> && kWideOperands<S> == 0) {
       loops.updatePairs = [](const AnyRule<T>& any, const PairRun& run) {
         const UpdatePairs<Rule> op{{any.template as<Rule>(), any.scale},
                                    run.noise,

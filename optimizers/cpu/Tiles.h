@@ -15,8 +15,8 @@ inline constexpr size_t kTileSize = 256;
 template <class T>
 class Tiles {
  public:
-  Tiles(const Clock& clock, const TensorEntry& tensor)
-      : tensor_(tensor), stateCount_(tensor.algorithm->operands), noise_(clock, tensor) {}
+  Tiles(const Step& step, const TensorEntry& tensor)
+      : tensor_(tensor), stateCount_(tensor.algorithm->operands), noise_(step.noiseOf(tensor)) {}
 
   /// Whether nothing needs a buffer, so that a tile may have any size.
   bool direct() const {
@@ -33,7 +33,7 @@ class Tiles {
       return view.data == nullptr || (view.type == ElementType::kBfloat16 && view.contiguous() &&
                                       reinterpret_cast<uintptr_t>(view.addressOf(first)) % 4 == 0);
     };
-    return tensor_.stochastic && tensor_.range.begin % 2 == 0 &&
+    return tensor_.storage == Storage::kStochastic && tensor_.range.begin % 2 == 0 &&
            inWords(tensor_.value, tensor_.range.begin) && inWords(tensor_.grad) &&
            std::all_of(tensor_.state, tensor_.state + stateCount_, inWords);
   }
@@ -87,13 +87,17 @@ class Tiles {
   }
 
  private:
-  struct Round {
+  template <class Codec>
+  struct Narrow {
     using NeedsPosition = void;
     RoundingNoise noise;
     unsigned operand;
 
-    void operator()(Position at, bfloat16& to, T from) const {
-      to.bits = noise.round(static_cast<float>(from), at.col, operand);
+    void operator()(Position at, typename Codec::Stored& to, T from) const {
+      const uint32_t hash = noise.hashOf(static_cast<uint32_t>(at.col / 2));
+      to.bits = Codec::narrow(static_cast<float>(from),
+                              RoundingNoise::ofElement(hash, operand, at.col % 2 != 0))
+                    .bits;
     }
   };
 
@@ -101,9 +105,10 @@ class Tiles {
 
   /// Stores a tile in elements `range` of an operand.
   void put(const View& view, Range range, Range tile, const T* from, unsigned operand) const {
-    if (!tensor_.stochastic) return scatter(view, range, from);
+    // codecs::Nearest is the plain conversion, which scatter() has special instructions for.
+    if (tensor_.storage != Storage::kStochastic) return scatter(view, range, from);
     forEachRow(view, range, [&](void* to, size_t count, size_t done) {
-      applyRun(Round{noise_, operand}, {0, inValue(tile).begin + done}, count,
+      applyRun(Narrow<codecs::Stochastic>{noise_, operand}, {0, inValue(tile).begin + done}, count,
                static_cast<bfloat16*>(to), from + done);
     });
   }

@@ -1,5 +1,6 @@
 #include "gradstep/optimizers/step/Backend.h"
 
+#include "gradstep/matrix/cuda/PackAccess.cuh"
 #include "gradstep/optimizers/cuda/Post.cuh"
 #include "gradstep/optimizers/cuda/SortRows.cuh"
 #include "gradstep/optimizers/cuda/Stages.cuh"
@@ -11,29 +12,16 @@ namespace {
 
 /// This thread's part of the squares of `elements`, counted from `first`.
 template <class T>
-__device__ SumSquares squaresOf(const View& view, size_t first, Range elements) {
-  constexpr size_t kPacksInFlight = 4;  // one operand alone would leave memory idle
-  constexpr size_t kRound = kBlockSize * Pack<T>::kSize;
-  const bool packed = ByPack<T>::suits(view, first);
-  const ByPack<T> packs(view, first);
+GRADSTEP_OUTLINED SumSquares squaresOf(const View view, size_t first, Range elements) {
+  constexpr size_t kLanes = Pack<T>::kSize;
+  const size_t end = first + elements.end;
   SumSquares sum{};
-  const auto add = [&sum](const auto& x) {
+  forEachPack<T>(view, first + elements.begin + threadIdx.x * kLanes, kBlockSize * kLanes, end,
+                 [&](size_t i, const Pack<T>& x) {
+                   const auto lanes = static_cast<unsigned>(atMost(end - i, kLanes));
 #pragma unroll
-    for (const T lane : x.lane) sum.add(lane);
-  };
-  for (; packed && elements.size() >= kPacksInFlight * kRound;
-       elements.begin += kPacksInFlight * kRound) {
-    Pack<T> fetched[kPacksInFlight];
-#pragma unroll
-    for (size_t k = 0; k < kPacksInFlight; ++k) {
-      fetched[k] = packs.fetch(elements.begin + k * kRound + threadIdx.x * Pack<T>::kSize);
-    }
-#pragma unroll
-    for (const Pack<T>& pack : fetched) add(packs.widen(pack));
-  }
-  walkChunk<T>(
-      elements, packed, [&](size_t i) { add(packs.widen(packs.fetch(i))); },
-      [&](size_t i) { add(ByElement<T>(view, first).fetch(i)); });
+                   for (unsigned k = 0; k < kLanes; ++k) sum.add(k < lanes ? x.lane[k] : T{0});
+                 });
   return sum;
 }
 
@@ -43,7 +31,8 @@ GRADSTEP_HD NormSet plainOnes(NormSet norms) {
 }
 
 /// One block per chunk.
-__global__ void __launch_bounds__(kBlockSize) measureKernel(const Step step, const Measuring when) {
+__global__ void __launch_bounds__(kBlockSize, 3)
+    measureKernel(const Step step, const Measuring when) {
   const TensorEntry& tensor = tensorOfChunk(step, {0, step.tensorCount}, blockIdx.x);
   if (tensor.sparse) return;
   const NormSet norms = plainOnes(step.taken(tensor, when));
@@ -59,7 +48,7 @@ __global__ void __launch_bounds__(kBlockSize) measureKernel(const Step step, con
 }
 
 /// One block per chunk of each table.
-__global__ void __launch_bounds__(kBlockSize)
+__global__ void __launch_bounds__(kBlockSize, 3)
     measureRowsKernel(const Step step, const Measuring when,
                       const __grid_constant__ TableGrads grads) {
   const SparseGrad& sparse = grads.tables[blockIdx.y];

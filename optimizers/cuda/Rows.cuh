@@ -48,8 +48,8 @@ __device__ void forWarpRows(const SparseGrad& sparse, const TensorEntry& table, 
 /// One column of the sum of a group's gradient rows, added in the caller's order.
 template <class T>
 __device__ T mergedGradient(const SparseGrad& sparse, Range group, size_t col) {
-  T sum = 0;
-  if (sparse.grad.data == nullptr) return sum;
+  if (sparse.grad.data == nullptr) return 0;
+  T sum = -T{0};  // adding to it changes nothing, not even the sign of a 0
   if (sparse.grad.type == kTypeOf<T>) {
     // Without branches, the loads of a long group overlap.
     const T* const column = static_cast<const T*>(sparse.grad.data) + col;

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <new>
+
 #include "gradstep/matrix/cuda/BlockSum.cuh"
-#include "gradstep/optimizers/cuda/Access.cuh"
+#include "gradstep/optimizers/cuda/ChunkWalk.cuh"
 #include "gradstep/optimizers/cuda/Rows.cuh"
 
 // The kernels that depend on the algorithm. Each is launched over one batch, and passes over the
@@ -20,60 +22,77 @@ struct Stages {
   Launcher updateRows = nullptr;
 };
 
-/// A rule, applied to the lanes that a TensorAccess has loaded.
+/// What a loop does to each element when it updates.
 template <class S, class T, bool kOpening = false>
-class LaneRule {
- public:
-  __device__ LaneRule(const Step& step, const TensorEntry& tensor, const StepContext& context)
-      : rule_(makeRule<S, T, kOpening>(step.groups[tensor.group].settings.as<S>(), context)),
-        scale_(step.plan->gradScale.as<T>()) {}
+struct Update {
+  static constexpr bool kStores = true;
+  struct Sums {
+    __device__ void add(Sums /*none*/) const {}
+  };
 
-  template <class Loaded>
-  __device__ void update(Loaded& x) const {
-#pragma unroll
-    for (size_t k = 0; k < x.value.kSize; ++k) updateLane(x, k, States{});
+  RuleOf<S, T, kOpening> rule;
+  WideScale<T> scale;
+  Sums sums{};
+
+  __device__ Update(const Step& step, const TensorEntry& tensor, const StepContext& context)
+      : rule(makeRule<S, T, kOpening>(step.groups[tensor.group].settings.as<S>(), context)),
+        scale(step.plan->gradScale.as<T>()) {}
+
+  template <class... State>
+  __device__ void operator()(T& w, T g, State&... state) const {
+    rule(w, scale(g), state...);
   }
-
-  template <class Loaded>
-  __device__ void measure(Loaded x, SumSquares& values, SumSquares& directions) const {
-#pragma unroll
-    for (size_t k = 0; k < x.value.kSize; ++k) {
-      values.add(x.value.lane[k]);
-      directions.add(directionOfLane(x, k, States{}));
-    }
-  }
-
- private:
-  using States = std::make_index_sequence<kOperandsOf<S>>;
-
-  template <class Loaded, size_t... kState>
-  __device__ void updateLane(Loaded& x, size_t k, std::index_sequence<kState...> /*all*/) const {
-    rule_(x.value.lane[k], scale_(x.grad.lane[k]), x.state[kState].lane[k]...);
-  }
-
-  template <class Loaded, size_t... kState>
-  __device__ T directionOfLane(Loaded& x, size_t k, std::index_sequence<kState...> /*all*/) const {
-    return rule_.direction(x.value.lane[k], scale_(x.grad.lane[k]), x.state[kState].lane[k]...);
-  }
-
-  RuleOf<S, T, kOpening> rule_;
-  WideScale<T> scale_;
 };
+
+/// And when it measures the direction.
+template <class S, class T>
+struct MeasureDirection {
+  static constexpr bool kStores = false;
+  struct Sums {
+    SumSquares values;
+    SumSquares directions;
+
+    __device__ void add(const Sums& other) {
+      values.add(other.values);
+      directions.add(other.directions);
+    }
+  };
+
+  Update<S, T> update;
+  Sums sums{};
+
+  __device__ MeasureDirection(const Step& step, const TensorEntry& tensor,
+                              const StepContext& context)
+      : update(step, tensor, context) {}
+
+  template <class... State>
+  __device__ void operator()(T w, T g, State... copies) {
+    sums.values.add(w);
+    sums.directions.add(update.rule.direction(w, update.scale(g), copies...));
+  }
+};
+
+/// Making a rule takes a hundred or so operations in double, which most GPUs do slowly. So one
+/// thread makes it for the block. All threads must call this, once.
+template <class Made, class... Arguments>
+__device__ const Made& madeForBlock(const Arguments&... arguments) {
+  __shared__ Pack<double> room[ceilDiv(sizeof(Made), kPackBytes)];
+  if (threadIdx.x == 0) new (room) Made(arguments...);
+  __syncthreads();
+  return *reinterpret_cast<const Made*>(room);
+}
 
 /// One block per chunk.
 template <class S, class T>
-__global__ void __launch_bounds__(kBlockSize) directionKernel(const Step step, const Batch batch) {
+__global__ void __launch_bounds__(kBlockSize, (kResidentBlocks<S, T>))
+    directionKernel(const Step step, const Batch batch) {
   const size_t chunk = batch.chunks.begin + blockIdx.x;
   const TensorEntry& tensor = tensorOfChunk(step, batch.tensors, chunk);
   if (!batch.holds(tensor) || !tensor.hasGrad || !step.updates()) return;
-  const LaneRule<S, T> rule(step, tensor, step.contextOf(tensor));
-  SumSquares values{};
-  SumSquares directions{};
-  forChunk<T, kOperandsOf<S>>(*step.clock, tensor, chunk, [&](const auto& access, size_t i) {
-    rule.measure(access.load(i), values, directions);
-  });
-  values = sumInBlock(values);
-  directions = sumInBlock(directions);
+  const auto sums =
+      walkChunk<S, T>(tensor, madeForBlock<ChunkWork<MeasureDirection<S, T>>>(step, tensor, chunk));
+  const SumSquares values = sumInBlock(sums.values);
+  const SumSquares directions = sumInBlock(sums.directions);
   if (threadIdx.x != 0) return;
   step.ofChunks(kValueNorm)[chunk] = values;
   step.ofChunks(kDirectionNorm)[chunk] = directions;
@@ -86,46 +105,84 @@ __global__ void __launch_bounds__(kBlockSize) factorKernel(const Step step, cons
   if (index < batch.tensors.end && batch.holds(step.tensors[index])) setFactor<S>(step, index);
 }
 
-/// One block per chunk. Asking for three to a multiprocessor leaves registers enough not to spill.
+__device__ inline void zeroElements(const View& view, Range elements) {
+#pragma unroll 1
+  for (size_t i = elements.begin + threadIdx.x; i < elements.end; i += kBlockSize)
+    view.store(i, 0.0F);
+}
+
+/// One block per chunk.
 template <class S, class T, bool kOpening>
-__global__ void __launch_bounds__(kBlockSize, 3) updateKernel(const Step step, const Batch batch) {
+__global__ void __launch_bounds__(kBlockSize, (kResidentBlocks<S, T>))
+    updateKernel(const Step step, const Batch batch) {
   const size_t chunk = batch.chunks.begin + blockIdx.x;
   const TensorEntry& tensor = tensorOfChunk(step, batch.tensors, chunk);
   if (!batch.holds(tensor) || !tensor.hasGrad || tensor.sparse) return;
-  const bool updates = step.updates();
-  const LaneRule<S, T, kOpening> rule(step, tensor, step.contextOf(tensor));
-  forChunk<T, kOperandsOf<S>>(*step.clock, tensor, chunk, [&](const auto& access, size_t i) {
-    if (updates) {
-      auto x = access.load(i);
-      rule.update(x);
-      access.store(i, x);
-    }
-    if (step.request.zeroGrad) access.zeroGradient(i);
-  });
+  if (!step.updates()) {
+    if (step.request.zeroGrad) zeroElements(tensor.grad, tensor.elementsOf(chunk));
+    return;
+  }
+  walkChunk<S, T>(tensor, madeForBlock<ChunkWork<Update<S, T, kOpening>>>(step, tensor, chunk));
+}
+
+/// Updates one element of a sparse table. Its state is the optimizer's own, and has no gaps.
+template <class S, class T, class Mode, class Rule, size_t... kState>
+__device__ void updateInTable(const TensorEntry& table, size_t row, size_t col, T g,
+                              const Rule& rule, const RoundingNoise& noise,
+                              std::index_sequence<kState...> /*all*/) {
+  const size_t i = row * table.value.width + col;
+  const uint32_t hash = noise.hashOf(static_cast<uint32_t>(i / 2));
+  const auto load = [&](auto codec, const View& view, size_t at) {
+    using Codec = decltype(codec);
+    return view.data == nullptr ? T{0}
+                                : Codec::widen(static_cast<typename Codec::Stored*>(view.data)[at]);
+  };
+  const auto store = [&](auto codec, const View& view, size_t at, T x, unsigned operand) {
+    using Codec = decltype(codec);
+    if (view.data == nullptr) return;
+    static_cast<typename Codec::Stored*>(view.data)[at] =
+        Codec::narrow(x, RoundingNoise::ofElement(hash, operand, i % 2 != 0));
+  };
+  const View& weights = table.weights().view;
+  T w = load(typename Mode::Weights{}, weights, row * weights.stride + col);
+  [[maybe_unused]] T state[]{load(StateCodecOf<S, T, Mode, kState>{}, table.state[kState], i)...,
+                             0};
+  rule(w, g, state[kState]...);
+  store(typename Mode::Weights{}, weights, row * weights.stride + col, w, 0);
+  if constexpr (Mode::kHasMaster)
+    store(typename Mode::Value{}, table.value, row * table.value.stride + col, w, 0);
+  (store(StateCodecOf<S, T, Mode, kState>{}, table.state[kState], i, state[kState], kState + 1),
+   ...);
 }
 
 template <class S, class T>
-__global__ void __launch_bounds__(kBlockSize)
+__global__ void __launch_bounds__(kBlockSize, (kResidentBlocks<S, T>))
     updateRowsKernel(const Step step, const Batch batch, const __grid_constant__ TableGrads grads) {
   const SparseGrad& sparse = grads.tables[blockIdx.y];
   const TensorEntry& table = step.tensors[sparse.tensor];
   if (!batch.holds(table) || !step.updates()) return;
-  const size_t width = table.value.width;
-  const TensorAccess<ByElement<T>, kOperandsOf<S>> access(*step.clock, table);
+  const RoundingNoise noise = step.noiseOf(table);
 
-  forWarpRows(sparse, table, [&](size_t row, Range group) {
-    StepContext context = step.contextOf(table);
-    if constexpr (Definition<S>::kSparse != SparseRows::kLazy) {
+  const auto updateRow = [&](const auto& rule, size_t row, Range group) {
+    for (size_t col = threadIdx.x % kWarpSize; col < table.value.width; col += kWarpSize) {
+      const T g = mergedGradient<T>(sparse, group, col);
+      visitMode<T>(table.storage, [&](auto mode) {
+        updateInTable<S, T, decltype(mode)>(table, row, col, g, rule, noise,
+                                            std::make_index_sequence<kOperandsOf<S>>{});
+      });
+    }
+  };
+
+  if constexpr (Definition<S>::kSparse == SparseRows::kLazy) {
+    const auto rule = madeForBlock<Update<S, T>>(step, table, step.contextOf(table));
+    forWarpRows(sparse, table, [&](size_t row, Range group) { updateRow(rule, row, group); });
+  } else {
+    forWarpRows(sparse, table, [&](size_t row, Range group) {
+      StepContext context = step.contextOf(table);
       if (!step.enterRow(table, row, context, [] { __syncwarp(); })) return;
-    }
-    const LaneRule<S, T> rule(step, table, context);
-    for (size_t col = threadIdx.x % kWarpSize; col < width; col += kWarpSize) {
-      auto x = access.load(row * width + col);
-      x.grad.lane[0] = mergedGradient<T>(sparse, group, col);
-      rule.update(x);
-      access.store(row * width + col, x);
-    }
-  });
+      updateRow(Update<S, T>(step, table, context), row, group);
+    });
+  }
 }
 
 template <class S>

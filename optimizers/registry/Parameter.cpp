@@ -79,7 +79,7 @@ void Parameter::checkKind(std::string_view function, const Algorithm& algorithm)
     fail(function, {"shape ", textOf(shape()), " does not hold the elements of ", who,
                     ", which is ", shapeOf(viewOf(value))});
   }
-  if (stochastic && type() == ElementType::kFloat16) {
+  if (storage == Storage::kStochastic && type() == ElementType::kFloat16) {
     fail(function, {who, " is float16, but stochastic rounding needs bfloat16"});
   }
   if (table && algorithm.declaration().sparse == SparseRows::kRefused) {
@@ -114,6 +114,7 @@ std::vector<KeptState> Parameter::statesFor(std::string_view function, const Alg
                                             FunctionRef<bool(const State&)> alsoKeep) const {
   const Declaration& declaration = algorithm.declaration();
   const ElementType wide = arithmeticType(type());
+  const bool stochastic = storage == Storage::kStochastic;
   const size_t height = value.getHeight();
   const Extent elements = meanGrad ? Extent{1, range.size()} : Extent{height, value.getWidth()};
   const bool heldElsewhere = range.size() < value.getElementCnt();
@@ -165,7 +166,7 @@ View Parameter::gradForStep() const {
                            : View{nullptr, value.getHeight(), value.getWidth(), 0, value.device()};
 }
 
-TensorEntry::Options Parameter::entryOptions() const {
+TensorEntry::Options entryOptionsOf(const ParameterOptions& options) {
   return {options.rateScale, options.weightDecay.value_or(0), options.weightDecay.has_value(),
           options.trustRatio};
 }
@@ -183,9 +184,9 @@ TensorEntry Parameter::entry(const Algorithm& algorithm) const {
                     .norms = declaration.norms,
                     .hasGrad = hasGrad || table,  // a table counts every step
                     .sparse = table != nullptr,
-                    .stochastic = stochastic,
+                    .storage = storage,
                     .algorithm = &declaration,
-                    .options = entryOptions(),
+                    .options = entryOptionsOf(options),
                     .noiseKey = nameHash,
                     .value = viewOf(value),
                     .grad = gradForStep(),

@@ -43,7 +43,7 @@ struct Parameter {
 
   size_t group = 0;
   ParameterOptions options{};
-  bool stochastic = false;
+  Storage storage = Storage::kPlain;
   std::vector<KeptState> states{};
   Master master = Master::kTaken;
 
@@ -82,9 +82,10 @@ struct Parameter {
   void dropRows();
   /// The dense gradient that the rule is given.
   View gradForStep() const;
-  TensorEntry::Options entryOptions() const;
   TensorEntry entry(const Algorithm& algorithm) const;
 };
+
+TensorEntry::Options entryOptionsOf(const ParameterOptions& options);
 
 /// A matrix of the state's starting value.
 AnyMatrix freshState(std::string_view function, const State& state, Extent extent, ElementType type,

@@ -17,8 +17,15 @@ void checkUnclaimed(std::string_view function, Registry& registry, std::string_v
   registry.checkFree(function, argument, parameter, view);
   if (const Parameter* other = registry.claims.gradientAt(view)) {
     fail(function, {argument, " of ", inQuotes(parameter.name), " overlaps the ",
-                    other->table ? "gradRows" : "gradient", " of ", inQuotes(other->name)});
+                    other->table ? "gradRows" : "gradient", " of ", inQuotes(other->name),
+                    "; if that has been freed, call dropGrad first"});
   }
+}
+
+Storage storageFor(ElementType type, Rounding rounding) {
+  if (!is16Bit(type)) return Storage::kPlain;
+  if (rounding == Rounding::kStochastic) return Storage::kStochastic;
+  return type == ElementType::kBfloat16 ? Storage::kMasterOfBfloat16 : Storage::kMasterOfFloat16;
 }
 
 /// Decides which elements this process updates.
@@ -106,7 +113,7 @@ void Optimizer::addAny(std::string_view name, const AnyMatrix& value, const AnyM
   parameter.group = r.groupIndex(function, options.group.empty() ? kDefaultGroup : options.group);
   parameter.options = options;
   parameter.options.group.clear();
-  parameter.stochastic = is16Bit(parameter.type()) && r.rounding == Rounding::kStochastic;
+  parameter.storage = storageFor(parameter.type(), r.rounding);
   if (sparse) parameter.table = std::make_shared<SparseTable>(value.device(), value.getHeight());
 
   const Algorithm& chosen = r.algorithmOf(parameter);
@@ -159,8 +166,8 @@ void Optimizer::setOptions(std::string_view name, const ParameterOptions& option
     fail(kName, {"the group and the shape of ", inQuotes(name), " were fixed when it was added"});
   }
   parameter.checkOptions(kName, r.algorithmOf(parameter), options);
+  if (!r.entriesStale) r.tables.setOptions(parameter.index, entryOptionsOf(options));
   parameter.takeOptions(options);
-  if (!r.entriesStale) r.tables.setOptions(parameter.index, parameter.entryOptions());
 }
 
 void Optimizer::syncFromValues() {

@@ -4,6 +4,7 @@
 #include "gradstep/optimizers/LossScaler.h"
 #include "gradstep/optimizers/Schedule.h"
 #include "gradstep/optimizers/algorithm/Declaration.h"
+#include "gradstep/optimizers/step/Storage.h"
 
 // What the tables hold. They live on the tensors' device, and the device itself advances them, so
 // a step never waits for the host and a captured one can be replayed.
@@ -106,7 +107,7 @@ struct TensorEntry {
   NormSet norms = 0;
   bool hasGrad = true;
   bool sparse = false;
-  bool stochastic = false;
+  Storage storage = Storage::kPlain;
   /// Bit i is set if state i is not kept.
   uint8_t absent = 0;
 

@@ -127,6 +127,10 @@ struct Step {
             .trustRatio = options.trustRatio};
   }
 
+  GRADSTEP_HD RoundingNoise noiseOf(const TensorEntry& tensor) const {
+    return {clock->seed, tensor.noiseKey, clock->steps};
+  }
+
   /// Notes that a tracked row is touched now, and tells `context` how long it was idle. Returns
   /// false if there is nothing to catch up. Threads that share the row meet in `allHaveRead`.
   template <class Barrier>

@@ -1,0 +1,333 @@
+#pragma once
+
+#include <bit>
+
+#include "gradstep/matrix/cuda/Pack.cuh"
+#include "gradstep/optimizers/step/Step.h"
+
+// How a block walks a chunk of a tensor's operands. It picks one loop, made for the storage mode
+// and the layout, in which every load of a round is issued before the first is waited for.
+namespace gradstep::detail::cuda {
+
+/// How many blocks share a multiprocessor. Three leave a thread 80 registers, which hold a round of
+/// 64 bytes. With one state, or more than two, a round is larger, and would spill.
+template <class S, class T>
+inline constexpr unsigned kResidentBlocks =
+    sizeof(T) == sizeof(float) && !kHasDirection<S> && kOperandsOf<S> <= 2 &&
+            kOperandsOf<S> - std::popcount(kOptionalStates<S>) != 1
+        ? 3
+        : 2;
+/// A thread's share of the 48 KB that each multiprocessor must have in flight to keep the fastest
+/// memory busy.
+template <class S, class T>
+inline constexpr size_t kBytesInFlight = size_t{48} * 1024 / kBlockSize / kResidentBlocks<S, T>;
+
+/// The one among `tensors` that a chunk belongs to.
+__device__ inline const TensorEntry& tensorOfChunk(const Step& step, Range tensors, size_t chunk) {
+  size_t low = tensors.begin;
+  size_t high = tensors.end - 1;
+  while (low < high) {
+    const size_t middle = (low + high) / 2;
+    if (step.tensors[middle].chunks.end > chunk) {
+      high = middle;
+    } else {
+      low = middle + 1;
+    }
+  }
+  return step.tensors[low];
+}
+
+template <class S, class T, class Mode, size_t kIndex>
+using StateCodecOf = std::conditional_t<(kWideOperands<S> >> kIndex & 1U) != 0, codecs::Nearest<T>,
+                                        typename Mode::State>;
+
+/// An element of a chunk: its number, and how many ends of rows lie before it.
+struct Spot {
+  size_t index;
+  uint32_t rows;
+  bool inChunk;
+};
+
+/// One operand, from the chunk's first element on.
+template <bool kGaps>
+class Cursor {
+ public:
+  __device__ Cursor(const View& view, size_t first, size_t row)
+      : gap_(!kGaps || view.contiguous() ? 0 : view.stride - view.width),
+        start_(view.data == nullptr
+                   ? nullptr
+                   : static_cast<char*>(view.data) + (first + row * gap_) * sizeOf(view.type)) {}
+
+  __device__ bool exists() const { return start_ != nullptr; }
+
+  template <class Stored, size_t kLanes>
+  __device__ Pack<Stored, kLanes>& at(Spot spot) const {
+    return packAt<kLanes>(reinterpret_cast<Stored*>(start_) + spot.index + spot.rows * gap_);
+  }
+
+ private:
+  size_t gap_;
+  char* start_;
+};
+
+/// A gradient whose type is looked at as the loop runs, so that no loop is made per type.
+struct AnyGradient;
+
+/// A loop over the elements of algorithm S's operands. With one lane it takes any layout and any
+/// gradient; with more, all operands must be contiguous and aligned, and the gradient a `Grad`.
+template <class S, class T, class Mode, class Grad, size_t kLanes,
+          class = std::make_index_sequence<kOperandsOf<S>>>
+class ChunkWalk;
+
+template <class S, class T, class Mode, class Grad, size_t kLanes, size_t... kState>
+class ChunkWalk<S, T, Mode, Grad, kLanes, std::index_sequence<kState...>> {
+ public:
+  /// `elements` are counted from the tensor's range.begin.
+  __device__ ChunkWalk(const TensorEntry& tensor, RoundingNoise noise, Range elements)
+      : tensor_(tensor),
+        noise_(noise),
+        begin_(elements.begin),
+        first_(tensor.range.begin + elements.begin),
+        count_(static_cast<uint32_t>(elements.size())),
+        row_(kPacked ? 0 : first_ / tensor.value.width),
+        width_(static_cast<uint32_t>(atMost<size_t>(tensor.value.width, count_))),
+        column_(width_ - static_cast<uint32_t>(
+                             atMost<size_t>((row_ + 1) * tensor.value.width - first_, count_))) {}
+
+  /// Calls body(w, g, state...) on each of this thread's elements, widened. With kStores it then
+  /// keeps what the body made of them.
+  template <bool kStores, class Body>
+  __device__ void run(bool zeroGrad, Body& body) const {
+    const auto [source, first] = tensor_.weights();
+    const auto weights = cursor<!Mode::kHasMaster>(source, first);
+    const auto value = cursor<true>(tensor_.value, tensor_.range.begin);
+    const auto grad = cursor<true>(tensor_.grad, 0);
+    const ElementType gradType = tensor_.grad.type;
+    [[maybe_unused]] const Cursor<kStridedState && !kPacked> states[]{
+        cursor<kStridedState>(tensor_.state[kState], 0)..., cursor<kStridedState>({}, 0)};
+
+#pragma unroll 1
+    for (uint32_t index = threadIdx.x * kLanes; index < count_; index += kPacks * kHop) {
+      const Round<Spot> spots = spotsFrom(index);
+      const auto update = [&](auto loadedWeights, auto... loadedStates) {
+        // The gradient comes last: converting it waits, and by then all else is under way.
+        const auto loadedGrad = takeGradient(grad, gradType, spots, zeroGrad);
+#pragma unroll
+        for (size_t p = 0; p < kPacks; ++p) {
+          const Spot spot = spots.of[p];
+          if (!spot.inChunk) break;
+          Pack<typename Mode::Value::Stored, kLanes> values;
+#pragma unroll
+          for (uint32_t k = 0; k < kLanes; ++k) {
+            values.lane[k] =
+                updateLane(body, spot, k, loadedWeights.of[p].lane[k],
+                           static_cast<T>(loadedGrad.of[p].lane[k]), loadedStates.of[p].lane[k]...);
+          }
+          if constexpr (kStores) {
+            store<false>(weights, spot, loadedWeights.of[p]);
+            if constexpr (Mode::kHasMaster) store<false>(value, spot, values);
+            (store<kOptional<kState>>(states[kState], spot, loadedStates.of[p]), ...);
+          }
+        }
+      };
+      update(
+          load<typename Mode::Weights::Stored, false>(weights, spots),
+          load<typename StateCodec<kState>::Stored, kOptional<kState>>(states[kState], spots)...);
+    }
+  }
+
+ private:
+  static constexpr bool kPacked = kLanes > 1;
+  static constexpr uint32_t kHop = kBlockSize * kLanes;
+  /// Optimizer's own state has no gaps. That of the *Apply functions that take norms may.
+  static constexpr bool kStridedState =
+      Definition<S>::kNorms != 0 && std::is_same_v<Mode, PlainMode<T>>;
+
+  template <size_t kIndex>
+  using StateCodec = StateCodecOf<S, T, Mode, kIndex>;
+  template <size_t kIndex>
+  static constexpr bool kOptional = (kOptionalStates<S> >> kIndex & 1U) != 0;
+
+  /// Of one pack of each operand that is always there.
+  static constexpr size_t kBytesLoaded =
+      kLanes * (sizeof(typename Mode::Weights::Stored) +
+                sizeof(std::conditional_t<kPacked, Grad, typename Mode::Value::Stored>) +
+                (0 + ... + (kOptional<kState> ? 0 : sizeof(typename StateCodec<kState>::Stored))));
+  /// Of each operand, in a round. A single element costs a register however small it is, which
+  /// limits how many of those there can be.
+  static constexpr size_t kPacks =
+      std::min<size_t>(ceilDiv(kBytesInFlight<S, T>, kBytesLoaded), kPacked ? 8 : 4);
+
+  template <class Item>
+  struct Round {
+    Item of[kPacks];
+  };
+
+  template <bool kGaps>
+  __device__ Cursor<kGaps && !kPacked> cursor(const View& view, size_t first) const {
+    return {view, first + begin_, row_};
+  }
+
+  __device__ Round<Spot> spotsFrom(uint32_t first) const {
+    Round<Spot> spots;
+#pragma unroll
+    for (uint32_t p = 0; p < kPacks; ++p) {
+      const uint32_t index = first + p * kHop;
+      spots.of[p] = {size_t{first} + p * kHop, kPacked ? 0 : (column_ + index) / width_,
+                     p == 0 || index < count_};
+    }
+    return spots;
+  }
+
+  template <class Stored, bool kMayBeAbsent, class From>
+  __device__ static Round<Pack<Stored, kLanes>> load(const From& from, const Round<Spot>& spots) {
+    Round<Pack<Stored, kLanes>> packs{};
+#pragma unroll
+    for (size_t p = 0; p < kPacks; ++p) {
+      if (spots.of[p].inChunk && (!kMayBeAbsent || from.exists()))
+        packs.of[p] = from.template at<Stored, kLanes>(spots.of[p]);
+    }
+    return packs;
+  }
+
+  template <class From>
+  __device__ static auto takeGradient(const From& from, ElementType type, const Round<Spot>& spots,
+                                      bool zero) {
+    const auto take = [&](auto stored) {
+      const auto loaded = load<decltype(stored), false>(from, spots);
+#pragma unroll
+      for (const Spot& spot : spots.of) {
+        if (zero && spot.inChunk) from.template at<decltype(stored), kLanes>(spot) = {};
+      }
+      return loaded;
+    };
+    if constexpr (kPacked) {
+      return take(Grad{});
+    } else {
+      return visitFloating(type, [&](auto stored) {
+        const auto loaded = take(stored);
+        Round<Pack<T, 1>> converted;
+#pragma unroll
+        for (size_t p = 0; p < kPacks; ++p)
+          converted.of[p] = {static_cast<T>(loaded.of[p].lane[0])};
+        return converted;
+      });
+    }
+  }
+
+  /// Widens one lane of each operand, runs the body and narrows them again. Returns the value.
+  template <class Body>
+  __device__ auto updateLane(Body& body, Spot spot, uint32_t lane,
+                             typename Mode::Weights::Stored& weights, T g,
+                             typename StateCodec<kState>::Stored&... stored) const {
+    T w = Mode::Weights::widen(weights);
+    [[maybe_unused]] T state[]{StateCodec<kState>::widen(stored)..., 0};
+    body(w, g, state[kState]...);
+    // The compiler shares the hash between the two lanes of a pair.
+    const auto element = static_cast<uint32_t>(first_ % 2 + spot.index);
+    const uint32_t hash = noise_.hashOf(static_cast<uint32_t>(first_ / 2) + element / 2 + lane / 2);
+    const auto noise = [hash, odd = (kPacked ? lane : element) % 2 != 0](unsigned operand) {
+      return RoundingNoise::ofElement(hash, operand, odd);
+    };
+    weights = Mode::Weights::narrow(w, noise(0));
+    ((stored = StateCodec<kState>::narrow(state[kState], noise(kState + 1))), ...);
+    return Mode::Value::narrow(w, noise(0));
+  }
+
+  template <bool kMayBeAbsent, class To, class Stored>
+  __device__ static void store(const To& to, Spot spot, const Pack<Stored, kLanes>& pack) {
+    if (!kMayBeAbsent || to.exists()) to.template at<Stored, kLanes>(spot) = pack;
+  }
+
+  const TensorEntry& tensor_;
+  RoundingNoise noise_;
+  size_t begin_;
+  size_t first_;  ///< counted in the whole value
+  uint32_t count_;
+  // For operands with gaps between their rows, which all have the value's shape.
+  size_t row_;
+  // A row longer than the chunk is cut down to it from the front, so that 32 bits will do.
+  uint32_t width_;
+  uint32_t column_;
+};
+
+/// A block's work. It is kept in shared memory, so that it takes no registers while a loop runs.
+template <class Body>
+struct ChunkWork {
+  Body body;
+  Range elements;
+  RoundingNoise noise;
+  bool zeroGrad;
+
+  __device__ ChunkWork(const Step& step, const TensorEntry& entry, size_t chunk)
+      : body(step, entry, step.contextOf(entry)),
+        elements(entry.elementsOf(chunk)),
+        noise(step.noiseOf(entry)),
+        zeroGrad(step.request.zeroGrad) {}
+};
+
+/// A function of its own for each loop, or the compiler would keep in registers whatever any two of
+/// them share, and spill.
+template <class Loop, class Body>
+GRADSTEP_OUTLINED typename Body::Sums runAlone(const TensorEntry& tensor, RoundingNoise noise,
+                                               Range elements, bool zeroGrad, Body body) {
+  Loop(tensor, noise, elements).template run<Body::kStores>(Body::kStores && zeroGrad, body);
+  return body.sums;
+}
+
+/// On `count` elements of the chunk, from `first` on.
+template <class Loop, class Body>
+__device__ typename Body::Sums runLoop(const TensorEntry& tensor, const ChunkWork<Body>& work,
+                                       uint32_t first, uint32_t count) {
+  return runAlone<Loop>(tensor, work.noise, Range{0, count}.shifted(work.elements.begin + first),
+                        work.zeroGrad, work.body);
+}
+
+/// Whether every operand is contiguous, and aligned for packs of that many lanes.
+__device__ inline bool suitsPacks(const TensorEntry& tensor, size_t lanes, size_t operands) {
+  const auto suits = [lanes](const View& view, size_t first) {
+    const size_t unit = sizeOf(view.type);
+    return view.contiguous() &&
+           (reinterpret_cast<uintptr_t>(view.data) + first * unit) % (lanes * unit) == 0;
+  };
+  // The lanes of a pack must also pair up as the noise does.
+  bool all = suits(tensor.value, tensor.range.begin) && suits(tensor.grad, 0) &&
+             (tensor.storage != Storage::kStochastic || tensor.range.begin % 2 == 0);
+  for (size_t s = 0; s != operands; ++s) all = all && suits(tensor.state[s], 0);
+  return all;
+}
+
+/// Walks as much of the chunk as makes whole packs, if the tensor suits that. Returns how much.
+template <class S, class T, class Mode, class Grad, class Body>
+__device__ uint32_t walkPacks(const TensorEntry& tensor, const ChunkWork<Body>& work,
+                              typename Body::Sums& sums) {
+  // The widest operand takes 16 bytes at a time.
+  constexpr bool kAllNarrow =
+      sizeof(typename Mode::Weights::Stored) == 2 && sizeof(Grad) == 2 && kWideOperands<S> == 0;
+  constexpr size_t kLanes = kPackBytes / (kAllNarrow ? 2 : sizeof(T));
+  if (tensor.grad.type != kTypeOf<Grad> || !suitsPacks(tensor, kLanes, kOperandsOf<S>)) return 0;
+  const auto count = static_cast<uint32_t>(work.elements.size() / kLanes * kLanes);
+  sums = runLoop<ChunkWalk<S, T, Mode, Grad, kLanes>>(tensor, work, 0, count);
+  return count;
+}
+
+/// Calls body(w, g, state...) on this thread's part of a dense chunk, and returns the sums that it
+/// gathered. With Body::kStores it keeps the results, and zeroes the gradient if the step asks.
+template <class S, class T, class Body>
+__device__ typename Body::Sums walkChunk(const TensorEntry& tensor, const ChunkWork<Body>& work) {
+  typename Body::Sums sums{};
+  visitMode<T>(tensor.storage, [&](auto mode) {
+    using Mode = decltype(mode);
+    using Stored = typename Mode::Value::Stored;
+    uint32_t done = walkPacks<S, T, Mode, Stored>(tensor, work, sums);
+    if constexpr (std::is_same_v<Stored, bfloat16>) {
+      if (done == 0) done = walkPacks<S, T, Mode, float>(tensor, work, sums);
+    }
+    const auto left = static_cast<uint32_t>(work.elements.size() - done);
+    if (left > 0)
+      sums.add(runLoop<ChunkWalk<S, T, Mode, AnyGradient, 1>>(tensor, work, done, left));
+  });
+  return sums;
+}
+
+}  // namespace gradstep::detail::cuda
