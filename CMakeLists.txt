@@ -26,6 +26,10 @@ file(GLOB_RECURSE host_sources CONFIGURE_DEPENDS utils/*.cpp matrix/*.cpp optimi
 list(FILTER host_sources EXCLUDE REGEX "/(cuda|mpi)/[^/]*$")
 file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS utils/*.cu matrix/*.cu optimizers/*.cu)
 
+file(GLOB_RECURSE optimizer_sources optimizers/*.cpp optimizers/*.cu)
+set_property(SOURCE ${optimizer_sources} PROPERTY COMPILE_OPTIONS ${never_fuse})
+set_property(SOURCE ${rule_kernels} APPEND PROPERTY COMPILE_OPTIONS ${flush_on_gpu})
+
 # Everything but the GPU back end. The tests link it to an emulated GPU as well.
 add_library(gradstep_host OBJECT ${host_sources})
 gradstep_library_flags(gradstep_host)
@@ -40,11 +44,18 @@ endfunction()
 
 if(GRADSTEP_HAS_CUDA)
   gradstep_add_library(gradstep ${cuda_sources})
-  target_link_libraries(gradstep PRIVATE CUDA::cudart_static CUDA::cublas)
+  target_compile_definitions(gradstep PRIVATE GRADSTEP_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
+  target_link_libraries(gradstep PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
 else()
   gradstep_add_library(gradstep optimizers/cuda/Absent.cpp)
 endif()
 add_library(gradstep::gradstep ALIAS gradstep)
+
+# The same flags, for a user's own rule. They reach all of a target's code, so they are not imposed.
+add_library(gradstep_same_bits INTERFACE)
+target_compile_options(gradstep_same_bits INTERFACE ${never_fuse} ${flush_on_gpu})
+set_target_properties(gradstep_same_bits PROPERTIES EXPORT_NAME same_bits)
+add_library(gradstep::same_bits ALIAS gradstep_same_bits)
 
 if(GRADSTEP_HAS_MPI)
   file(GLOB mpi_sources CONFIGURE_DEPENDS optimizers/mpi/*.cpp)

@@ -1,3 +1,11 @@
+# Compilers fuse a product and a sum differently in a loop's body and its tail, and for each
+# instruction set. So they may not in optimizers/. Rules also flush float subnormals on a GPU, as
+# they do on the CPU.
+set(never_fuse $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>
+  $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-ffp-contract=off> $<$<COMPILE_LANGUAGE:CUDA>:-fmad=false>)
+set(flush_on_gpu $<$<COMPILE_LANGUAGE:CUDA>:-ftz=true>)
+set(rule_kernels optimizers/cuda/BuiltIn.cu optimizers/cuda/Updates.cu)
+
 # For all of the project's own targets, and none of a user's.
 function(gradstep_warnings target)
   set(warnings -Wall -Wextra -Wshadow)

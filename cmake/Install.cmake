@@ -3,7 +3,7 @@ include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/gradstep)
 set(header_dir ${CMAKE_INSTALL_INCLUDEDIR}/gradstep)
 
-install(TARGETS gradstep EXPORT gradstepTargets)
+install(TARGETS gradstep gradstep_same_bits EXPORT gradstepTargets)
 install(EXPORT gradstepTargets NAMESPACE gradstep:: DESTINATION ${package_dir})
 install(DIRECTORY utils matrix optimizers DESTINATION ${header_dir}
   FILES_MATCHING PATTERN *.h PATTERN *.cuh)

@@ -30,13 +30,11 @@ struct Curve {
     const int64_t s = stepsTaken - warmupSteps;
     if (kind == Kind::kConstant) return 1;
     if (kind == Kind::kTable) return table[atMost(s, steps - 1)];
-    if (kind == Kind::kStep) {
-      const int64_t drops = s / steps;
-      return std::pow(gamma, static_cast<double>(drops));
-    }
+    if (kind == Kind::kStep) return wholePower(gamma, s / steps);
     const double done = static_cast<double>(atMost(s, steps)) / static_cast<double>(steps);
-    const double left =
-        kind == Kind::kCosine ? (1 + std::cos(M_PI * done)) / 2 : std::pow(1 - done, power);
+    double left = 1 - done;
+    if (kind == Kind::kCosine) left = (1 + std::cos(M_PI * done)) / 2;
+    if (kind == Kind::kPolynomial && power != 1) left = std::pow(left, power);
     return finalFactor + (1 - finalFactor) * left;
   }
 };

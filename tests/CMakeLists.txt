@@ -8,6 +8,9 @@ function(gradstep_emulated_sources result)
     cmake_path(RELATIVE_PATH source BASE_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE name)
     set(wrapper ${CMAKE_CURRENT_BINARY_DIR}/emulated/${name}.cpp)
     file(CONFIGURE OUTPUT ${wrapper} CONTENT "#include \"${source}\"  // NOLINT\n")
+    if(name IN_LIST rule_kernels)
+      set_source_files_properties(${wrapper} PROPERTIES COMPILE_DEFINITIONS EMULATE_FTZ)
+    endif()
     list(APPEND wrappers ${wrapper})
   endforeach()
   set(${result} ${wrappers} PARENT_SCOPE)
@@ -17,12 +20,13 @@ gradstep_emulated_sources(emulated_sources ${cuda_sources})
 gradstep_add_library(gradstep_emulated ${emulated_sources}
   emulator/Blas.cpp emulator/Grid.cpp emulator/Heap.cpp emulator/Runtime.cpp)
 target_include_directories(gradstep_emulated PUBLIC emulator/include PRIVATE ${GRADSTEP_CBLAS_DIR})
-target_compile_definitions(gradstep_emulated INTERFACE GRADSTEP_BUILDS_KERNELS)
+target_compile_definitions(gradstep_emulated
+  INTERFACE GRADSTEP_BUILDS_KERNELS PRIVATE GRADSTEP_CUDA_LIBRARY_DIR="")
 # A GPU faults on a vector access that is not aligned, so the emulated one must too.
 target_compile_options(gradstep_emulated
   PUBLIC -Wno-unknown-pragmas -fno-strict-aliasing -fsanitize=alignment
          -fsanitize-undefined-trap-on-error
-  PRIVATE -O1)
+  PRIVATE -O1 ${never_fuse})
 target_link_libraries(gradstep_emulated PRIVATE Boost::context)
 
 # Tests are not optimised: they would take far longer to compile than they take to run.
@@ -52,15 +56,19 @@ set(own_algorithms ${CMAKE_CURRENT_SOURCE_DIR}/support/OwnAlgorithms.cu)
 gradstep_emulated_sources(own_algorithms_on_host ${own_algorithms})
 if(GRADSTEP_HAS_CUDA)
   add_executable(gradstep_tests ${cuda_tests} ${own_algorithms})
+  add_test(NAME cublas_is_not_linked COMMAND ${CMAKE_READELF} -d $<TARGET_FILE:gradstep_tests>)
+  set_tests_properties(cublas_is_not_linked PROPERTIES
+    PASS_REGULAR_EXPRESSION "NEEDED" FAIL_REGULAR_EXPRESSION "libcu")
 else()
   add_executable(gradstep_tests ${own_algorithms_on_host})
 endif()
 gradstep_test_flags(gradstep_tests)
-target_link_libraries(gradstep_tests PRIVATE test_suite test_support gradstep GTest::gtest_main)
+target_link_libraries(gradstep_tests
+  PRIVATE test_suite test_support gradstep gradstep::same_bits GTest::gtest_main)
 
 add_library(own_algorithms_emulated OBJECT ${own_algorithms_on_host})
 gradstep_test_flags(own_algorithms_emulated)
-target_link_libraries(own_algorithms_emulated PRIVATE gradstep_emulated)
+target_link_libraries(own_algorithms_emulated PRIVATE gradstep_emulated gradstep::same_bits)
 
 gradstep_emulated_sources(emulated_tests ${cuda_tests})
 file(GLOB emulator_tests CONFIGURE_DEPENDS emulator/tests/*.cpp)

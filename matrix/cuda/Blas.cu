@@ -1,10 +1,9 @@
 #include "gradstep/matrix/cuda/Blas.cuh"
 
-#include <cublas_v2.h>
-
 #include <numeric>
 #include <vector>
 
+#include "gradstep/matrix/cuda/Cublas.cuh"
 #include "gradstep/matrix/detail/SumSquares.h"
 #include "gradstep/utils/cuda/PerThread.cuh"
 #include "gradstep/utils/cuda/Runtime.cuh"
@@ -19,7 +18,7 @@ constexpr size_t kBlock = size_t{1} << 22;
 void checkBlas(cublasStatus_t status, const char* action) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
   cudaGetLastError();
-  fail("cuBLAS", {"cannot ", action, ": ", cublasGetStatusString(status)});
+  fail("cuBLAS", {"cannot ", action, ": ", cublas().statusString(status)});
 }
 
 /// This thread's handle for the current device, set to the current stream.
@@ -28,30 +27,23 @@ cublasHandle_t handleFor(Device device, cublasPointerMode_t scalars) {
   cublasHandle_t handle = handles.get(device.id(), [device] {
     refuseIfCapturing(device, "start cuBLAS (take one product on this thread beforehand)");
     cublasHandle_t created = nullptr;
-    checkBlas(cublasCreate(&created), "start");
+    const RelaxedCapture relaxed;  // it allocates
+    checkBlas(cublas().create(&created), "start");
     return created;
   });
-  checkBlas(cublasSetStream(handle, currentStream()), "select the stream");
-  checkBlas(cublasSetPointerMode(handle, scalars), "set the pointer mode");
+  checkBlas(cublas().setStream(handle, currentStream()), "select the stream");
+  checkBlas(cublas().setPointerMode(handle, scalars), "set the pointer mode");
   return handle;
 }
 
 template <class T>
-struct Routines;
-
-template <>
-struct Routines<float> {
-  static constexpr auto kDot = cublasSdot_64;
-  static constexpr auto kAbsSum = cublasSasum_64;
-  static constexpr auto kGemm = cublasSgemm_64;
-};
-
-template <>
-struct Routines<double> {
-  static constexpr auto kDot = cublasDdot_64;
-  static constexpr auto kAbsSum = cublasDasum_64;
-  static constexpr auto kGemm = cublasDgemm_64;
-};
+const Cublas::Routines<T>& routines() {
+  if constexpr (std::is_same_v<T, float>) {
+    return cublas().floats;
+  } else {
+    return cublas().doubles;
+  }
+}
 
 template <class T>
 std::optional<double> totalOf(Total kind, const View& a, const View& b) {
@@ -67,8 +59,8 @@ std::optional<double> totalOf(Total kind, const View& a, const View& b) {
     const T* const x = static_cast<const T*>(a.data) + block.begin;
     const T* const y = static_cast<const T*>(b.data) + block.begin;
     T* const sum = onDevice + block.begin / kBlock;
-    checkBlas(kind == Total::kAbsSum ? Routines<T>::kAbsSum(handle, count, x, 1, sum)
-                                     : Routines<T>::kDot(handle, count, x, 1, y, 1, sum),
+    checkBlas(kind == Total::kAbsSum ? routines<T>().absSum(handle, count, x, 1, sum)
+                                     : routines<T>().dot(handle, count, x, 1, y, 1, sum),
               "take a sum");
   });
   gpuMemory().copyAndWait(device, {sums.data(), onDevice, sums.size() * sizeof(T)});
@@ -86,7 +78,7 @@ void gemmOf(const View& c, const View& a, const View& b, const MulOptions& optio
   const auto beta = static_cast<T>(options.scaleThis);
   const DeviceScope scope(c.device);
   // cuBLAS is column-major, so it sees each matrix transposed, and is asked for B' A' = (A B)'.
-  checkBlas(Routines<T>::kGemm(
+  checkBlas(routines<T>().gemm(
                 handleFor(c.device, CUBLAS_POINTER_MODE_HOST), transpose(options.transposeB),
                 transpose(options.transposeA), count(c.width), count(c.height),
                 count(options.transposeA ? a.height : a.width), &alpha,

@@ -25,6 +25,7 @@ __global__ void __launch_bounds__(kBlockSize)
 void radixSort(size_t count, size_t height, const RowPairs& list, const RowPairs& sorted,
                void* scratch, size_t& bytes) {
   const DeviceScope scope(list.rows.device());
+  cudaGetLastError();  // CUB would report an error that the caller has already handled as its own
   const auto bits = static_cast<int>(std::bit_width(height | 1U));
   check(cub::DeviceRadixSort::SortPairs(scratch, bytes, keysOf(list), keysOf(sorted),
                                         list.order.data(), sorted.order.data(), count, 0, bits,

@@ -36,7 +36,7 @@ inline constexpr Setting<S> kRunningMeanSettings[]{
 
 /// The weight that a row's old mean has left after its idle steps and this one.
 GRADSTEP_HD inline double accumulatedRou(double rou, const StepContext& context) {
-  return context.idleSteps == 0 ? rou : std::pow(rou, static_cast<double>(context.idleSteps + 1));
+  return wholePower(rou, context.idleSteps + 1);
 }
 
 template <class T>

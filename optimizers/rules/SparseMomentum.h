@@ -50,7 +50,7 @@ struct Definition<SparseMomentum> : DefinitionBase {
   GRADSTEP_HD static detail::LazyMomentumRule<T> rule(const SparseMomentum& s,
                                                       const StepContext& c) {
     const double k = s.momentum;
-    const double faded = c.idleSteps == 0 ? 1 : std::pow(k, static_cast<double>(c.idleSteps));
+    const double faded = detail::wholePower(k, c.idleSteps);
     return {T(k * (1 - faded) / (1 - k)), T(faded), {c.rate, k, c.decay}};
   }
 };

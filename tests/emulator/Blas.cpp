@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <string_view>
 #include <vector>
 
 struct cublasContext {
@@ -105,5 +107,18 @@ cublasStatus_t Blas<T>::gemm(cublasHandle_t handle, cublasOperation_t opA, cubla
 
 template struct Blas<float>;
 template struct Blas<double>;
+
+void* openLibrary(const char* /*path*/, int /*flags*/) { return hasCublas ? &hasCublas : nullptr; }
+
+void* findSymbol(void* /*library*/, const char* name) {
+#define SYMBOL(function) \
+  { #function, reinterpret_cast < void*>(+function) }
+  static const std::map<std::string_view, void*> symbols{
+      SYMBOL(cublasGetStatusString), SYMBOL(cublasCreate),   SYMBOL(cublasSetStream),
+      SYMBOL(cublasSetPointerMode),  SYMBOL(cublasSdot_64),  SYMBOL(cublasDdot_64),
+      SYMBOL(cublasSasum_64),        SYMBOL(cublasDasum_64), SYMBOL(cublasSgemm_64),
+      SYMBOL(cublasDgemm_64)};
+  return symbols.at(name);
+}
 
 }  // namespace emulator

@@ -4,6 +4,7 @@
 #include <climits>
 #include <cstdlib>
 #include <mutex>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -12,12 +13,15 @@
 
 struct CUgraph_st {
   std::vector<emulator::Work> work;
+  bool spoiled = false;
 };
 
 struct CUstream_st {
   int device = 0;
   std::vector<emulator::Work> pending{};
   CUgraph_st* capture = nullptr;
+  /// Whether the legacy stream would wait for it.
+  bool blocking = false;
 };
 
 namespace emulator {
@@ -31,7 +35,6 @@ struct Machine {
   CUstream_st legacyTag;
   std::array<CUstream_st, kDevices> defaultStreams{{{0}, {1}}};
   std::vector<CUstream_st*> streams{defaultStreams.data(), &defaultStreams[1]};
-  int captures = 0;
 };
 
 Machine& machine() {
@@ -49,8 +52,33 @@ thread_local cudaStreamCaptureMode captureMode = cudaStreamCaptureModeGlobal;
 
 cudaError_t refuse(cudaError_t error) { return lastError = error; }
 
+/// For a call that is illegal while a stream that passes the test is being captured. It fails, and
+/// so do those captures.
+template <class Test>
+bool spoilsCaptures(const Test& test) {
+  bool any = false;
+  for (CUstream_st* stream : machine().streams) {
+    if (stream->capture != nullptr && test(*stream)) any = stream->capture->spoiled = true;
+  }
+  return any;
+}
+
+/// Every capture is taken to be in the global mode.
 bool forbiddenByCapture() {
-  return machine().captures > 0 && captureMode != cudaStreamCaptureModeRelaxed;
+  return spoilsCaptures(
+      [](const CUstream_st&) { return captureMode != cudaStreamCaptureModeRelaxed; });
+}
+
+bool isLegacy(const CUstream_st& stream) {
+  return &stream == &machine().defaultStreams[static_cast<size_t>(stream.device)];
+}
+
+bool waitsFor(const CUstream_st& user, const CUstream_st& other) {
+  return isLegacy(user) && other.blocking && other.device == user.device;
+}
+
+bool waitsForACapture(const CUstream_st& stream) {
+  return spoilsCaptures([&](const CUstream_st& other) { return waitsFor(stream, other); });
 }
 
 CUstream_st& resolve(cudaStream_t stream) {
@@ -74,6 +102,7 @@ void drainDevice(int device) {
 
 cudaError_t push(CUstream_st& stream, Work work) {
   if (stream.device != currentDevice) return refuse(cudaErrorInvalidResourceHandle);
+  if (waitsForACapture(stream)) return refuse(cudaErrorStreamCaptureImplicit);
   (stream.capture != nullptr ? stream.capture->work : stream.pending).push_back(std::move(work));
   if (stream.pending.size() >= 1024) drain(stream);
   return cudaSuccess;
@@ -83,6 +112,7 @@ cudaError_t push(CUstream_st& stream, Work work) {
 cudaError_t pushCopy(cudaStream_t handle, void* to, const void* from, Work work) {
   CUstream_st& stream = resolve(handle);
   if (!stream.pending.empty() || stream.capture != nullptr) return push(stream, std::move(work));
+  if (waitsForACapture(stream)) return refuse(cudaErrorStreamCaptureImplicit);
   machine().heap.withBlocksAt(to, from, work);
   return cudaSuccess;
 }
@@ -100,7 +130,8 @@ cudaError_t enqueue(cudaStream_t stream, Work work) {
   return push(resolve(stream), std::move(work));
 }
 
-cudaError_t launchGrid(const cudaLaunchConfig_t& config, size_t argumentBytes, Work thread) {
+cudaError_t launchGrid(const cudaLaunchConfig_t& config, size_t argumentBytes, bool flushes,
+                       Work thread) {
   const dim3 grid = config.gridDim;
   const dim3 block = config.blockDim;
   if (grid.z != 1 || block.y != 1 || block.z != 1) crash("this shape of grid is not emulated");
@@ -108,7 +139,15 @@ cudaError_t launchGrid(const cudaLaunchConfig_t& config, size_t argumentBytes, W
       block.x > 1024 || argumentBytes > 32764) {
     return refuse(cudaErrorInvalidConfiguration);
   }
-  return enqueue(config.stream, [=, body = std::move(thread)] { runGrid(grid, block.x, body); });
+  return enqueue(config.stream, [=, body = std::move(thread)] {
+    using gradstep::detail::Subnormals;
+    runGrid(grid, block.x, [&] {
+      std::optional<gradstep::detail::FloatMode>
+          mode;  // for each thread, since each has a stack of its own
+      if (flushes) mode.emplace(Subnormals::kFlush);
+      body();
+    });
+  });
 }
 
 }  // namespace emulator
@@ -124,7 +163,9 @@ const char* cudaGetErrorString(cudaError_t error) {
                               "invalid configuration argument",
                               "invalid device ordinal",
                               "invalid resource handle",
-                              "operation not permitted when stream is capturing"};
+                              "operation not permitted when stream is capturing",
+                              "the capture has been invalidated",
+                              "the legacy stream would depend on a capturing stream"};
   return kTexts.at(error);
 }
 
@@ -148,7 +189,8 @@ cudaError_t cudaSetDevice(int device) {
 
 cudaError_t cudaDeviceSynchronize() {
   const Lock lock;
-  if (machine().captures > 0) return refuse(cudaErrorStreamCaptureUnsupported);
+  if (spoilsCaptures([](const CUstream_st&) { return true; }))
+    return refuse(cudaErrorStreamCaptureUnsupported);
   ++counts().waits;
   drainDevice(currentDevice);
   return cudaSuccess;
@@ -219,9 +261,10 @@ cudaError_t cudaMemcpy2DAsync(void* to, size_t toPitch, const void* from, size_t
   });
 }
 
-cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
   const Lock lock;
-  *stream = machine().streams.emplace_back(new CUstream_st{currentDevice});
+  *stream = machine().streams.emplace_back(
+      new CUstream_st{.device = currentDevice, .blocking = flags == cudaStreamDefault});
   return cudaSuccess;
 }
 
@@ -235,7 +278,10 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   const Lock lock;
-  if (resolve(stream).capture != nullptr) return refuse(cudaErrorStreamCaptureUnsupported);
+  const auto isThis = [&](const CUstream_st& other) { return &other == &resolve(stream); };
+  if (spoilsCaptures(isThis) || forbiddenByCapture())
+    return refuse(cudaErrorStreamCaptureUnsupported);
+  if (waitsForACapture(resolve(stream))) return refuse(cudaErrorStreamCaptureImplicit);
   ++counts().waits;
   drain(resolve(stream));
   return cudaSuccess;
@@ -249,6 +295,11 @@ cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
 }
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
+  const Lock lock;
+  for (const CUstream_st* other : machine().streams) {
+    if (other->capture != nullptr && waitsFor(resolve(stream), *other))
+      return refuse(cudaErrorStreamCaptureImplicit);
+  }
   const bool active = resolve(stream).capture != nullptr;
   *status = active ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
   return cudaSuccess;
@@ -256,16 +307,16 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* 
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
   const Lock lock;
-  ++machine().captures;
   stream->capture = new CUgraph_st;
   return cudaSuccess;
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   const Lock lock;
-  --machine().captures;
   *graph = std::exchange(stream->capture, nullptr);
-  return cudaSuccess;
+  if (!(*graph)->spoiled) return cudaSuccess;
+  delete std::exchange(*graph, nullptr);
+  return refuse(cudaErrorStreamCaptureInvalidated);
 }
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* ready, cudaGraph_t graph,

@@ -12,23 +12,28 @@ from pathlib import Path
 
 SOURCE = Path(__file__).parents[2]
 BUILD = Path(sys.argv[1]).resolve()
-FILE = "matrix/cuda/AxisReduce.cu"
-TESTS = "--gtest_filter=Reductions/*Gpu.MatchPlainSums*"
+REDUCE = ("matrix/cuda/AxisReduce.cu", "Reductions/*Gpu.MatchPlainSums*")
+# The file, the tests that must notice, the right text and the wrong one.
 FAULTS = {
-    "no fault": ("", ""),
-    "an indexing error": ("for (; i < end; i += hop)", "for (; i <= end; i += hop)"),
-    "a missing barrier": ("    __syncthreads();\n", ""),
+    "no fault": (*REDUCE, "", ""),
+    "an indexing error": (*REDUCE, "if (k < lanes)", "if (k <= lanes)"),
+    "a missing barrier": (*REDUCE, "    __syncthreads();\n", ""),
+    "an old error left for CUB": ("optimizers/cuda/SortRows.cu", "GpuStreams.AnErrorThat*", "cudaGetLastError();", ""),
+    "a wait outside the relaxed mode": (
+        "utils/cuda/Memory.cu", "GpuGraphs.AnotherThreads*", "waitForStream() {\n    const RelaxedCapture relaxed;", "waitForStream() {"),
+    "the legacy stream used unasked": (
+        "utils/cuda/Runtime.cu", "GpuGraphs.TheDefaultStream*", "cudaStreamIsCapturing(cudaStreamLegacy, &ignored)", "cudaError_t(ignored)"),
 }
 
 commands = subprocess.check_output(["ninja", "-t", "commands", "gradstep_tests_emulated"], cwd=BUILD, text=True)
-compile_command = shlex.split(next(line for line in commands.splitlines() if line.endswith(f"{FILE}.cpp")))
 link_command = [word for word in shlex.split(commands.splitlines()[-1]) if word not in (":", "&&")]
 
 
 def outcome(fault):
-    right, wrong = FAULTS[fault]
-    text = (SOURCE / FILE).read_text()
-    assert right in text, f"{FILE} no longer has the line for {fault}"
+    file, tests, right, wrong = FAULTS[fault]
+    compile_command = shlex.split(next(line for line in commands.splitlines() if line.endswith(f"{file}.cpp")))
+    text = (SOURCE / file).read_text()
+    assert right in text, f"{file} no longer has the line for {fault}"
     with tempfile.TemporaryDirectory() as work:
         Path(work, "faulty.cpp").write_text(text.replace(right, wrong))
         flags = compile_command[: compile_command.index("-MD")]
@@ -37,7 +42,7 @@ def outcome(fault):
         at = link_command.index("-o")
         link = [*link_command[:at], f"{work}/faulty.o", "-o", f"{work}/tests", *link_command[at + 2 :]]
         subprocess.run(link, cwd=BUILD, check=True)
-        passed = subprocess.run([f"{work}/tests", TESTS], capture_output=True).returncode == 0
+        passed = subprocess.run([f"{work}/tests", f"--gtest_filter={tests}"], capture_output=True).returncode == 0
     print(f"with {fault}, the emulated tests {'pass' if passed else 'fail'}")
     return passed == (right == wrong)
 

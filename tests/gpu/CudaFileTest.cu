@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "gpu/Graph.cuh"
+#include "gradstep/matrix/cuda/Cublas.cuh"
 #include "support/Functors.h"
 #include "support/OwnAlgorithms.h"
 #include "support/TestModel.h"
@@ -89,6 +90,64 @@ TEST_F(GpuStreams, AllWorkGoesOnTheScopedStream) {
   b.add(a.clone());
   larsMomentumApply(b, a, P::zeros(3, 3), 1, 0, 0.5, 0);
   EXPECT_NEAR(b.getNorm2(), 21, 1e-5);
+}
+
+TEST_F(GpuStreams, AnErrorThatTheCallerHasHandledIsNotOurs) {
+  const BaseMatrix table = P::zeros(2, 1), gradRows = P::row({1});
+  const auto rows = rowsOf({1}, Device::gpu());
+  Optimizer optimizer("sgd", 1);
+  optimizer.addSparse("table", table);
+  void* data = nullptr;
+  EXPECT_EQ(cudaMalloc(&data, size_t{1} << 50), cudaErrorMemoryAllocation);
+  optimizer.setSparseGrad("table", rows, gradRows);
+  EXPECT_EQ(cudaMalloc(&data, size_t{1} << 50), cudaErrorMemoryAllocation);
+  optimizer.step();
+  EXPECT_TRUE(equals(table, {0, -1}));
+}
+
+// This needs no card: it finds each of our functions in the installed library.
+TEST(Cublas, Loads) { EXPECT_NE(detail::cuda::cublas().doubles.gemm, nullptr); }
+
+TEST_F(GpuGraphs, TheDefaultStreamIsRefusedWhileABlockingOneIsCaptured) {
+  BaseMatrix a = P::zeros(2, 2);
+  Optimizer optimizer(Sgd{1});
+  optimizer.add("w", a, P::filled(2, 2, 1));
+  const std::string before = snapshotOf(optimizer);
+  const Stream blocking(cudaStreamDefault);
+  const Graph graph(blocking, [&] {
+    for (const auto& call : std::vector<std::function<void()>>{
+             [&] { a.addScalar(1); }, [&] { a.getSum(); }, [&] { a.clone(); }, [&] { a.toCpu(); },
+             [&] { optimizer.step(); }, [&] { optimizer.setLearningRate(2); },
+             [&] { optimizer.setOptions("w", {.rateScale = 2}); },
+             [&] { optimizer.stepCount(); }}) {
+      EXPECT_TRUE(refuses(call, {"default stream", "StreamScope"}));
+    }
+    const StreamScope scope(blocking.get());
+    a.addScalar(2);
+  });
+  EXPECT_TRUE(snapshotOf(optimizer) == before);
+  graph.replay();
+  check(cudaStreamSynchronize(blocking.get()), "wait");
+  EXPECT_TRUE(equals(a, Values(4, 2)));
+}
+
+TEST_F(GpuGraphs, AnotherThreadsWaitsDoNotSpoilACapture) {
+  const Stream stream, other;
+  const StreamScope scope(stream.get());
+  BaseMatrix a = P::zeros(1, 1);
+  BaseMatrix made;
+  const Graph graph(stream, [&] {
+    a.addScalar(1);
+    std::thread([&] {
+      const StreamScope own(other.get());
+      EXPECT_NO_THROW({
+        made = P::filled(2, 2, 3);
+        EXPECT_EQ(made.getSum() + made.toCpu().getSum(), 24);
+      });
+    }).join();
+  });
+  graph.replay();
+  EXPECT_TRUE(equals(a, {1}));
 }
 
 TEST_F(GpuGraphs, AReplayedStepCountsItself) {

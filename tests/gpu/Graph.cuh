@@ -9,10 +9,12 @@ namespace gradstep::test {
 
 using detail::cuda::check;
 
-/// A stream that does not wait for the default one.
+/// Unless asked, a stream that does not wait for the default one.
 class Stream {
  public:
-  Stream() { check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "make a stream"); }
+  explicit Stream(unsigned flags = cudaStreamNonBlocking) {
+    check(cudaStreamCreateWithFlags(&stream_, flags), "make a stream");
+  }
   ~Stream() { cudaStreamDestroy(stream_); }
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;

@@ -187,5 +187,47 @@ TYPED_TEST(SparseRows, AddUpOverMicroBatchesThatReuseOneBuffer) {
   EXPECT_TRUE(near(table, {0.9, 0.8, -0.1}, TypeParam::tolerance()));
 }
 
+TYPED_TEST(SparseRows, AListLongerThanOneBlockCanSortIsSummedInItsOrder) {
+  constexpr size_t kCount = 16384, kHeight = 70'001;
+  std::vector<int64_t> rows;
+  for (const double x : randomValues(kCount, 1, 0, 3000))
+    rows.push_back(static_cast<int64_t>(x) * 23);
+  const Values gradient = randomValues(kCount, 2);
+  std::vector<typename TypeParam::T> sums(kHeight);
+  for (size_t i = 0; i < kCount; ++i)
+    sums[static_cast<size_t>(rows[i])] -= static_cast<typename TypeParam::T>(gradient[i]);
+  const auto table = TypeParam::zeros(kHeight, 1);
+  Optimizer optimizer("sgd", 1);
+  optimizer.addSparse("table", table);
+  optimizer.setSparseGrad("table", rowsOf({0}, TypeParam::device()),
+                          TypeParam::row({0}));  // small buffers first
+  optimizer.setSparseGrad("table", rowsOf(rows, TypeParam::device()),
+                          TypeParam::matrix(kCount, 1, gradient));
+  optimizer.step();
+  EXPECT_TRUE(equals(table, {sums.begin(), sums.end()}));
+}
+
+TYPED_TEST(SparseRows, HaveTheCpusBitsAfterIdleSteps) {
+  for (const char* name : {"sparse_momentum", "rmsprop", "adamw"}) {
+    const auto train = [name](Device device) {
+      using M = typename TypeParam::M;
+      const Place place{TypeParam::kPlace.type, device.isGpu()};
+      const M table(place.matrix(9, 37, randomValues(333, 1)));
+      Optimizer optimizer(name, 0.1);
+      optimizer.addSparse("table", table);
+      for (int64_t step = 0; step < 12; ++step) {
+        optimizer.setSparseGrad(
+            "table", rowsOf({step % 9, step % 5, step % 5}),
+            M(place.matrix(3, 37, randomValues(111, static_cast<uint64_t>(step)))));
+        optimizer.step();
+      }
+      optimizer.catchUp();
+      return valuesOf(table);
+    };
+    const Values expected = train(Device::cpu());
+    forEachIsa(TypeParam::kPlace, [&] { EXPECT_EQ(train(TypeParam::device()), expected) << name; });
+  }
+}
+
 }  // namespace
 }  // namespace gradstep::test

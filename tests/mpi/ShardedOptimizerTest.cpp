@@ -101,6 +101,18 @@ TYPED_TEST(ShardedIn16Bits, EveryAlgorithmMatchesOneProcess) {
   expectEveryAlgorithmMatchesOneProcess<TypeParam>({Rounding::kStochastic, 9});
 }
 
+TYPED_TEST(Sharded, TheSameMeanGradientGivesTheBitsOfOneProcess) {
+  if (ranks == 3) GTEST_SKIP() << "a third is not exact";
+  for (const char* name : {"adamw", "rmsprop", "sgd"}) {
+    ShardedOptimizer sharded(MPI_COMM_WORLD, name, 0.05);
+    Optimizer alone(name, 0.05);
+    const TestModel model(sharded, TypeParam::kPlace), twin(alone, {TypeParam::kPlace.type, false});
+    model.run(sharded, 1, 4);
+    twin.run(alone, 1, 4);
+    EXPECT_EQ(model.values(), twin.values()) << name;
+  }
+}
+
 TYPED_TEST(Sharded, ANanOnOneRankSkipsTheStepOnAll) {
   ShardedOptimizer optimizer(MPI_COMM_WORLD, Lamb{});
   const TestModel model(optimizer, TypeParam::kPlace);

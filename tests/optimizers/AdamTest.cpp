@@ -90,10 +90,13 @@ TYPED_TEST(AdamTest, SparseRowsAreLazy) {
 }
 
 // Arithmetic on subnormals is many times slower, and a decaying one would stick there.
-TEST(AdamStateTest, AnIdleMomentumEndsAtZeroNotAmongTheSubnormals) {
-  CpuMatrix value(1, 35), grad(1, 35), mom(1, 35), v(1, 35);
+DEVICE_SUITE(AdamInFloat, FloatPlaces);
+
+TYPED_TEST(AdamInFloat, AnIdleMomentumEndsAtZeroNotAmongTheSubnormals) {
+  const auto zeros = [] { return TypeParam::zeros(1, 35); };
+  BaseMatrix value = zeros(), grad = zeros(), mom = zeros(), v = zeros();
   Optimizer optimizer(Adam{});
-  optimizer.add("w", CpuMatrix(1, 35), grad);
+  optimizer.add("w", zeros(), grad);
   for (int step = 1; step <= 2000; ++step) {
     grad.assign(step == 1 ? 1 : 0);
     adamApply(value, grad, mom, v, 0.9, 0.999, std::pow(0.9, step), std::pow(0.999, step), 1e-8,

@@ -186,5 +186,46 @@ TEST_P(AlgorithmProperties, StepsEveryRowOfASparseTableAsADenseOneOrRefusesByNam
   });
 }
 
+TEST_P(AlgorithmProperties, GivesTheCpusBitsAtAnyAlignmentStridePositionAndInstructionSet) {
+  if (spec.name == "lars" || spec.name == "lamb" || spec.name == "wngrad")
+    GTEST_SKIP() << "norms are not promised";
+  constexpr size_t kHeight = 12, kWidth = 90;
+  // With `inPieces`, every three columns are a tensor of their own.
+  const auto train = [&](Place where, Rounding rounding, Layout layout, bool inPieces) {
+    const AnyMatrix value =
+        where.matrix(kHeight, kWidth, randomValues(kHeight * kWidth, 1), layout);
+    const AnyMatrix grad = where.matrix(kHeight, kWidth, Values(kHeight * kWidth), layout);
+    Optimizer optimizer(spec.settings, {rounding});
+    optimizer.setSchedule(Schedule::linear(7).withWarmup(3));
+    if (!inPieces) addAny(optimizer, "w", value, grad);
+    for (size_t col = 0; inPieces && col < kWidth; col += 3) {
+      const auto piece = [&](const AnyMatrix& whole) {
+        return sliceMatrix("test", whole, {0, kHeight}, {col, col + 3});
+      };
+      addAny(optimizer, std::to_string(col), piece(value), piece(grad));
+    }
+    for (uint64_t step = 1; step <= 5; ++step) {
+      setValues(grad, randomValues(kHeight * kWidth, step + 1));
+      optimizer.step({.lossScale = 3});
+    }
+    return valuesOf(value);
+  };
+  const Place bfloat{ElementType::kBfloat16, place.gpu};
+  const bool stochastic = place.type == ElementType::kDouble;  // that turn covers bfloat16 too
+  for (const auto& [where, rounding] :
+       {std::pair{place, Rounding::kMasterCopy},
+        {bfloat, stochastic ? Rounding::kStochastic : Rounding::kMasterCopy}}) {
+    const Values expected = train({where.type, false}, rounding, {}, false);
+    forEachIsa(place, [&, at = where, how = rounding] {
+      for (const Layout layout : {Layout{}, Layout{1, 0}, Layout{2, 3}})
+        EXPECT_EQ(train(at, how, layout, false), expected);
+      // Stochastic rounding's noise goes by a tensor's name.
+      if (how == Rounding::kMasterCopy) {
+        EXPECT_EQ(train(at, how, {}, true), expected);
+      }
+    });
+  }
+}
+
 }  // namespace
 }  // namespace gradstep::test

@@ -104,6 +104,23 @@ TEST_P(UpdateProperties, GivesTheSameBitsOnAnyThreads) {
   }));
 }
 
+TEST_P(UpdateProperties, GivesTheCpusBitsAtAnyAlignmentStrideAndInstructionSet) {
+  for (const char* takesNorms : {"larsMomentumApply", "lambApply", "wngradApply"}) {
+    if (spec.function == takesNorms) GTEST_SKIP() << "norms are not promised";
+  }
+  const auto results = [&](Place where, uint64_t layoutSeed) {
+    const Call call(spec, where, 13, 83, layoutSeed);
+    call.run();
+    std::vector<Values> all;
+    for (const AnyMatrix& operand : call.operands) all.push_back(valuesOf(operand));
+    return all;
+  };
+  const std::vector<Values> expected = results({place.type, false}, 0);
+  forEachIsa(place, [&] {
+    for (uint64_t seed = 0; seed < 4; ++seed) EXPECT_TRUE(results(place, seed) == expected) << seed;
+  });
+}
+
 TEST_P(UpdateProperties, AcceptsEmptyMatrices) {
   Call(spec, place, 0, 5).expectFormula();
   Call(spec, place, 5, 0, 1).expectFormula();

@@ -46,6 +46,7 @@ class GpuMemory final : public Memory {
   }
 
   void* scratch(Device device) const override {
+    const DeviceScope scope(device);
     thread_local PerThread<std::pair<int, cudaStream_t>, Block> blocks;
     const auto make = [device] {
       Block block = acquire(device, kScratchBytes, cudaMalloc, cudaFree);
@@ -67,6 +68,7 @@ class GpuMemory final : public Memory {
   void copyAndWait(Device device, const Transfer& transfer) const override {
     refuseIfCapturing(device, "copy to or from the host");
     const DeviceScope scope(device);
+    const RelaxedCapture relaxed;  // a copy with pageable memory may wait by itself
     enqueueCopy(device, transfer);
     waitForStream();
   }
@@ -78,7 +80,6 @@ class GpuMemory final : public Memory {
   }
 
   bool capturing(Device device) const override {
-    if (scopedStream() == nullptr) return false;  // the default stream cannot be captured
     const DeviceScope scope(device);
     cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
     check(cudaStreamIsCapturing(currentStream(), &status), "query the stream");
@@ -87,6 +88,7 @@ class GpuMemory final : public Memory {
 
  private:
   static void waitForStream() {
+    const RelaxedCapture relaxed;
     check(cudaStreamSynchronize(currentStream()), "finish the stream's work");
   }
 };

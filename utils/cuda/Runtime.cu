@@ -14,8 +14,17 @@ void check(cudaError_t status, const char* action) {
 }
 
 cudaStream_t currentStream() {
+  if (scopedStream() != nullptr) return scopedStream();
+  // Any use of the legacy stream would spoil the capture of a stream that it waits for. Asking does
+  // not.
+  cudaStreamCaptureStatus ignored = cudaStreamCaptureStatusNone;
+  const cudaError_t status = cudaStreamIsCapturing(cudaStreamLegacy, &ignored);
+  check(status, status == cudaErrorStreamCaptureImplicit
+                    ? "use the default stream while a blocking stream is being captured (name a "
+                      "stream with StreamScope)"
+                    : "query the default stream");
   // A null stream would mean another one in a file built with per-thread default streams.
-  return scopedStream() != nullptr ? scopedStream() : cudaStreamLegacy;
+  return cudaStreamLegacy;
 }
 
 DeviceScope::DeviceScope(Device device) : ours_(device.id()) {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <limits>
 
@@ -75,6 +76,13 @@ GRADSTEP_HD GRADSTEP_INLINE T divideOrZero(T a, T b) {
 template <class T>
 GRADSTEP_HD GRADSTEP_INLINE T softThreshold(T x, T amount) {
   return std::copysign(atLeast(std::fabs(x) - amount, T{0}), x);
+}
+
+/// base^exponent by repeated squaring. Unlike pow, it gives the same bits on every device.
+GRADSTEP_HD inline double wholePower(double base, int64_t exponent) {
+  double result = 1;
+  for (; exponent > 0; exponent /= 2, base *= base) result *= exponent % 2 != 0 ? base : 1;
+  return result;
 }
 
 GRADSTEP_HD constexpr size_t ceilDiv(size_t a, size_t b) { return a / b + (a % b != 0 ? 1 : 0); }

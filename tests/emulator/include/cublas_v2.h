@@ -4,7 +4,11 @@
 
 #include <cuda_runtime.h>
 
+#include <dlfcn.h>
+
 #include <cstdint>
+
+#define CUBLAS_VER_MAJOR 13
 
 enum cublasStatus_t { CUBLAS_STATUS_SUCCESS, CUBLAS_STATUS_INVALID_VALUE };
 enum cublasOperation_t { CUBLAS_OP_N, CUBLAS_OP_T };
@@ -16,7 +20,16 @@ cublasStatus_t cublasCreate(cublasHandle_t* handle);
 cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream);
 cublasStatus_t cublasSetPointerMode(cublasHandle_t handle, cublasPointerMode_t mode);
 
+// The library loads cuBLAS as it runs, and so gets these.
+#define dlopen emulator::openLibrary
+#define dlsym emulator::findSymbol
+#define dlerror() "it is not installed"
+
 namespace emulator {
+
+inline bool hasCublas = true;
+void* openLibrary(const char* path, int flags);
+void* findSymbol(void* library, const char* name);
 
 template <class T>
 struct Blas {

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstring>
 #include <functional>
+#include <tuple>
 
 #include "../../support/Allocations.h"
 
@@ -44,11 +45,14 @@ enum cudaError_t {
   cudaErrorInvalidDevice,
   cudaErrorInvalidResourceHandle,
   cudaErrorStreamCaptureUnsupported,
+  cudaErrorStreamCaptureInvalidated,
+  cudaErrorStreamCaptureImplicit,
 };
 enum cudaMemcpyKind { cudaMemcpyDefault };
 enum cudaMemoryType { cudaMemoryTypeUnregistered, cudaMemoryTypeHost, cudaMemoryTypeDevice };
 enum cudaStreamCaptureMode { cudaStreamCaptureModeGlobal, cudaStreamCaptureModeRelaxed };
 enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone, cudaStreamCaptureStatusActive };
+inline constexpr unsigned cudaStreamDefault = 0;
 inline constexpr unsigned cudaStreamNonBlocking = 1;
 
 struct cudaPointerAttributes {
@@ -107,7 +111,8 @@ using Work = std::function<void()>;
 /// Puts work on a stream as one launch. It runs, with device memory unlocked, only once the host
 /// waits for that stream; so a missing wait shows.
 cudaError_t enqueue(cudaStream_t stream, Work work);
-cudaError_t launchGrid(const cudaLaunchConfig_t& config, size_t argumentBytes, Work thread);
+cudaError_t launchGrid(const cudaLaunchConfig_t& config, size_t argumentBytes, bool flushes,
+                       Work thread);
 
 struct Counts {
   size_t launches = 0;
@@ -117,13 +122,22 @@ struct Counts {
 };
 Counts& counts();
 
-}  // namespace emulator
-
-template <class... Parameters, class... Arguments>
-cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
-                               const Arguments&... arguments) {
+/// kFlushes stands for nvcc's -ftz, though here it reaches doubles too.
+template <bool kFlushes, class... Parameters, class... Arguments>
+cudaError_t launchKernel(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
+                         const Arguments&... arguments) {
   static_assert((std::is_trivially_copyable_v<Parameters> && ...), "arguments travel as bytes");
   const gradstep::test::ExcusedAllocations excused;
   const auto bind = [kernel](Parameters... copies) { return [=] { kernel(copies...); }; };
-  return emulator::launchGrid(*config, (sizeof(Parameters) + ... + 0), bind(arguments...));
+  return launchGrid(*config, sizeof(std::tuple<Parameters...>), kFlushes, bind(arguments...));
 }
+
+}  // namespace emulator
+
+#ifdef EMULATE_FTZ
+#define cudaLaunchKernelEx emulator::launchKernel<true>
+// The library's launch() then differs from other files', so the linker must not merge the two.
+#define launch launchFlushing
+#else
+#define cudaLaunchKernelEx emulator::launchKernel<false>
+#endif

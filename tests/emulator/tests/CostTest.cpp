@@ -1,5 +1,7 @@
 // What only the emulator can count: launches, waits and allocations. It also has two devices.
 
+#include <cublas_v2.h>
+
 #include "gpu/Graph.cuh"
 #include "support/TestModel.h"
 
@@ -102,6 +104,23 @@ TEST(GpuCosts, DotNormAbsoluteSumAndProductGoToCublas) {
   EXPECT_EQ(cost.blasCalls, 4U);
   EXPECT_EQ(cost.launches, 4U);
   EXPECT_EQ(cost.waits, 3U);
+}
+
+TEST(GpuWithoutCublas, OnlyTheCallsThatNeedItFailAndTheySayWhy) {
+  // A process loads it once, so this needs one that has not.
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto run = [] {
+    emulator::hasCublas = false;
+    const BaseMatrix a = P::filled(2, 2, 1);
+    Optimizer optimizer(Lamb{});
+    optimizer.add("w", P::zeros(2, 2), a);
+    const bool works = optimizer.step({.maxGradNorm = 1}).gradNorm() == 2 && a.getSum() == 4;
+    const bool says = refuses([&] { a.getNorm2(); }, {"libcublas.so.13", "LD_LIBRARY_PATH"}) &&
+                      refuses([&] { P::zeros(2, 2).mul(a, a); }, {"libcublas.so.13"});
+    emulator::hasCublas = true;
+    std::exit(works && says && a.getNorm2() == 2 ? 0 : 1);
+  };
+  EXPECT_EXIT(run(), testing::ExitedWithCode(0), "");
 }
 
 TEST(GpuDevices, WorkGoesToTheMatrixsDeviceAndTheCallersStaysCurrent) {

@@ -15,7 +15,10 @@ struct DeviceRadixSort {
   static cudaError_t SortPairs(void* scratch, size_t& scratchBytes, const Key* keys,
                                Key* sortedKeys, const Value* values, Value* sortedValues,
                                size_t count, int firstBit, int endBit, cudaStream_t stream) {
-    const size_t needed = count * sizeof(size_t);
+    // CUB takes whatever error the runtime last recorded for its own.
+    if (const cudaError_t earlier = cudaGetLastError(); earlier != cudaSuccess) return earlier;
+    // One block sorts a short list in place. A longer one needs a second copy of keys and values.
+    const size_t needed = count <= 4864 ? 1 : count * (sizeof(Key) + sizeof(Value));
     if (scratch == nullptr) scratchBytes = needed;
     if (scratch == nullptr) return cudaSuccess;
     if (scratchBytes < needed || firstBit >= endBit) return cudaErrorInvalidValue;
@@ -24,9 +27,10 @@ struct DeviceRadixSort {
       const auto digits = [&](size_t i) {
         return keys[i] << (64 - endBit) >> (64 - endBit + firstBit);
       };
-      auto* const order = static_cast<size_t*>(scratch);
-      std::iota(order, order + count, 0);
-      std::stable_sort(order, order + count,
+      std::memset(scratch, 0, needed);
+      std::vector<size_t> order(count);
+      std::iota(order.begin(), order.end(), 0);
+      std::stable_sort(order.begin(), order.end(),
                        [&](size_t a, size_t b) { return digits(a) < digits(b); });
       for (size_t i = 0; i < count; ++i) {
         sortedKeys[i] = keys[order[i]];
