@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
+#include <map>
 
 #include "gradstep/utils/detail/Memory.h"
 
@@ -48,6 +49,12 @@ void hold(benchmark::State& state, const Contest& contest, Device device) {
   }
 }
 
+/// Why rows were not run. Google Benchmark's field for this differs between its releases.
+std::map<std::string, std::string>& failures() {
+  static std::map<std::string, std::string> reasons;
+  return reasons;
+}
+
 class TableReporter final : public benchmark::BenchmarkReporter {
  public:
   bool allAgreed() const { return allAgreed_; }
@@ -61,6 +68,11 @@ class TableReporter final : public benchmark::BenchmarkReporter {
   void ReportRuns(const std::vector<Run>& runs) override {
     for (const Run& run : runs) {
       const char* const name = run.run_name.function_name.c_str();
+      if (run.counters.empty()) {
+        std::printf("%-40s NOT RUN: %s\n", name, failures()[name].c_str());
+        allAgreed_ = false;
+        continue;
+      }
       const double ours = run.counters.begin()->second.value * 1e3;
       if (run.counters.size() == 1) std::printf("%-40s %11.4g\n", name, ours);
       for (auto other = ++run.counters.begin(); other != run.counters.end(); ++other) {
@@ -83,8 +95,19 @@ class TableReporter final : public benchmark::BenchmarkReporter {
 }  // namespace
 
 void addContest(const Setting& setting, const std::string& name, std::function<Contest()> make) {
-  const auto body = [make = std::move(make), device = setting.device](benchmark::State& state) {
-    hold(state, make(), device);
+  const auto body = [make = std::move(make), setting, name](benchmark::State& state) {
+    // A row that runs out of memory must not end the others.
+    try {
+      Contest contest = make();
+      // On a GPU, one call per wait would time the launch and the wait as well.
+      if (setting.device.isGpu()) contest.calls = std::clamp(contest.calls, 5, 200);
+      if (setting.calls > 0) contest.calls = setting.calls;
+      hold(state, contest, setting.device);
+    } catch (const Error& error) {
+      failures()[name] = error.what();
+      state.counters.clear();
+      state.SkipWithError(error.what());
+    }
   };
   benchmark::RegisterBenchmark(name.c_str(), body)->Iterations(setting.rounds)->UseManualTime();
 }

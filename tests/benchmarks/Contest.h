@@ -29,17 +29,20 @@ struct Contest {
 struct Setting {
   Device device;
   int rounds;
+  /// Calls per timing, if not each contest's own number.
+  int calls = 0;
   /// The size, in floats, that no cache holds.
   size_t large() const { return size_t{device.isGpu() ? 256U : 64U} << 20; }
 };
 
 /// `make` runs when the contest's turn comes, so only one holds memory at a time.
 void addContest(const Setting& setting, const std::string& name, std::function<Contest()> make);
-/// Runs the contests that the flags select and prints a table. Returns whether all results agreed.
+/// Runs the contests that the flags select and prints a table. Returns whether all ran and agreed.
 bool runContests();
 
 void addUpdateContests(const Setting& setting);
 void addNormContests(const Setting& setting);
+void addLayoutContests(const Setting& setting);
 void addModelContests(const Setting& setting);
 void addScalingContests(const Setting& setting);
 

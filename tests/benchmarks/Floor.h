@@ -61,12 +61,16 @@ void readWords(size_t count, const Words<kRead>& operands) {
       });
 }
 
-/// A copy that moves `bytes` in all, half read and half written.
+/// Copies that move `bytes` in all, half read and half written. They reuse two buffers of at most
+/// 1 GB, which no cache holds, so as to leave a small card room for the work itself.
 inline Contender deviceCopy(size_t bytes, Device device) {
   const size_t count = bytes / 2 / sizeof(float);
+  const size_t width = std::min(count, size_t{256} << 20);
   return {"copy of as many bytes",
-          [to = BaseMatrix(1, count, device), from = BaseMatrix(1, count, device)]() mutable {
-            to.copyFrom(from);
+          [count, to = BaseMatrix(1, width, device), from = noise(1, width, device, 1, -1, 1)] {
+            detail::forEachTile({0, count}, to.getWidth(), [&](detail::Range tile) {
+              to.subMatrix(0, 1, 0, tile.size()).copyFrom(from.subMatrix(0, 1, 0, tile.size()));
+            });
           }};
 }
 

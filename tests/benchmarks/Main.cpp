@@ -14,18 +14,20 @@ int main(int argc, char** argv) try {
   std::string device = "cpu";
   std::string isa = nameOf(detail::bestIsa());
   int rounds = 15;
+  int calls = 0;
   int threads = getNumThreads();
   CLI::App app;
   app.add_option("--device", device)->check(CLI::IsMember({"cpu", "gpu"}));
   app.add_option("--isa", isa)->check(CLI::IsMember({"baseline", "avx2", "avx512"}));
   app.add_option("--rounds", rounds)->check(CLI::PositiveNumber);
+  app.add_option("--calls", calls, "Per timing")->check(CLI::PositiveNumber);
   app.add_option("--threads", threads);
   CLI11_PARSE(app, argc, argv);
 
   using detail::Isa;
   forceIsa(isa == "avx512" ? Isa::kAvx512 : isa == "avx2" ? Isa::kAvx2 : Isa::kBaseline);
   setNumThreads(threads);
-  const bench::Setting setting{device == "gpu" ? Device::gpu() : Device::cpu(), rounds};
+  const bench::Setting setting{device == "gpu" ? Device::gpu() : Device::cpu(), rounds, calls};
   const char* const coreType = std::getenv("OPENBLAS_CORETYPE");
   std::cout << setting.device.name() << ", " << isa << ", " << threads << " threads, medians of "
             << rounds << " rounds\n"
@@ -35,6 +37,7 @@ int main(int argc, char** argv) try {
 
   addUpdateContests(setting);
   addNormContests(setting);
+  addLayoutContests(setting);
   addModelContests(setting);
   addScalingContests(setting);
   return bench::runContests() ? 0 : 1;

@@ -60,11 +60,14 @@ Contest fullSequence(const Work& work) {
   const auto refill = [work, saved] {
     for (size_t i = 0; i < saved.size(); ++i) BaseMatrix(work->grads[i]).copyFrom(saved[i]);
   };
-  Contest contest{{{"gradstep", [work, options] { work->optimizer.step(options); }, refill}}};
+  const auto step = [work, options] { work->optimizer.step(options); };
+  // A GPU takes several steps per wait, so there the refill is timed too, as it is for PyTorch.
+  if (work->values[0].useGpu()) return {{{"gradstep", [=] { refill(), step(); }}}};
+  Contest contest{{{"gradstep", step, refill}}};
   Contender floor = adamFloor(work);
   floor.name += ", plain step";
   contest.contenders.push_back(floor);
-  if (!work->values[0].useGpu()) addPeerStep(contest, *work, options);
+  addPeerStep(contest, *work, options);
   return contest;
 }
 

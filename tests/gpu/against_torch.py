@@ -1,5 +1,7 @@
 """Times PyTorch before and after gradstep: against_torch.py cuda|cpu BENCHMARK_COMMAND..."""
 
+import gc
+import itertools
 import statistics
 import subprocess
 import sys
@@ -9,6 +11,7 @@ import torch
 
 DEVICE, *BENCHMARK = sys.argv[1:]
 M = 1 << 20
+CALLS = 10  # per wait, for both
 LAYER = [1, 1, 2304, 3, 768, 1, 1, 1, 3072, 4, 3072, 1]
 GPT2 = [768 * rows for rows in [50257, 1024, 1, 1] + 12 * LAYER]
 
@@ -31,9 +34,12 @@ def foreach(kind, **settings):
 def full_sequence():
     values = model(GPT2)
     grads = [value.grad for value in values]
+    saved = [grad.clone() for grad in grads]
     optimizer = torch.optim.AdamW(values, fused=True)
 
     def step():
+        for grad, data in zip(grads, saved):  # or all but the first step would see zeros
+            grad.copy_(data)
         total = torch.stack(torch._foreach_norm(grads)).norm()
         optimizer.grad_scale = total.clamp_min(1024)  # unscales and clips at once
         optimizer.found_inf = (~total.isfinite()).float()
@@ -71,12 +77,12 @@ def lamb():
 
 def sparse_adagrad():
     table = torch.rand(M, 64, device=DEVICE)
-    rows = torch.randint(M, (1, 16384), device=DEVICE)
+    rows = itertools.cycle(torch.randint(M, (32, 1, 16384), device=DEVICE))
     grad = torch.rand(16384, 64, device=DEVICE)
     optimizer = torch.optim.Adagrad([table])
 
     def step():
-        table.grad = torch.sparse_coo_tensor(rows, grad, table.shape, check_invariants=False)
+        table.grad = torch.sparse_coo_tensor(next(rows), grad, table.shape, check_invariants=False)
         optimizer.step()
 
     return step
@@ -107,26 +113,45 @@ ROWS = [
 ]
 
 
-def torch_ms(step, calls=5):
+def torch_ms(step):
     wait = torch.cuda.synchronize if DEVICE == "cuda" else lambda: None
     wait()
     start = time.perf_counter()
-    for _ in range(calls):
+    for _ in range(CALLS):
         step()
     wait()
-    return (time.perf_counter() - start) / calls * 1e3
+    return (time.perf_counter() - start) / CALLS * 1e3
 
 
 def gradstep_ms(row):
-    table = subprocess.check_output([*BENCHMARK, f"--benchmark_filter=^{row}/", "--rounds=9"], text=True)
-    return float(next(line for line in table.splitlines() if line.startswith(row)).split()[1])
+    flags = [f"--benchmark_filter=^{row}/", "--rounds=9", f"--calls={CALLS}"]
+    result = subprocess.run([*BENCHMARK, *flags], capture_output=True, text=True)
+    line = next((line for line in result.stdout.splitlines() if line.startswith(row)), "")
+    if not line or "NOT RUN" in line:
+        raise RuntimeError(line or result.stderr)
+    return float(line.split()[1])
+
+
+def torch_rounds(make):
+    """Its memory is freed afterwards, so that a small card holds one contender at a time."""
+    try:
+        step = make()
+        return [torch_ms(step) for _ in range(5)][1:]
+    finally:
+        step = None
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 print(f"PyTorch {torch.__version__} on {DEVICE}: work, gradstep ms, against, its ms, theirs / ours")
+failed = False
 for row, peer, make in ROWS:
-    step = make()
-    torch_ms(step)
-    before = [torch_ms(step) for _ in range(4)]
-    ours = gradstep_ms(row)
-    theirs = statistics.median(before + [torch_ms(step) for _ in range(4)])
-    print(f"{row:36} {ours:9.4g}   {peer:22} {theirs:9.4g} {theirs / ours:7.2f}", flush=True)
+    try:
+        before = torch_rounds(make)
+        ours = gradstep_ms(row)
+        theirs = statistics.median(before + torch_rounds(make))
+        print(f"{row:36} {ours:9.4g}   {peer:22} {theirs:9.4g} {theirs / ours:7.2f}", flush=True)
+    except RuntimeError as error:  # running out of memory is one
+        print(f"{row:36} NOT RUN: {str(error).strip()[:200]}", flush=True)
+        failed = True
+sys.exit(failed)

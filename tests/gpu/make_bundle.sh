@@ -10,9 +10,9 @@ cp -r "$here/../data" "$here/run.sh" "$here/against_torch.py" "$bundle"
 cp "$build/tests/gradstep_tests" "$build/tests/benchmarks/gradstep_benchmarks" "$bundle/programs"
 strip "$bundle"/programs/gradstep_*
 # The C and C++ libraries and CUDA come from the other machine.
-ldd "$bundle"/programs/gradstep_* | awk '$3 ~ /^\// && $1 !~ /^lib(c|m|mvec|dl|rt|pthread|stdc\+\+|gcc_s|cublas.*)\.so/ {print $3}' |
+ldd "$bundle"/programs/gradstep_* | awk '$3 ~ /^\// && $1 !~ /^lib(c|m|mvec|dl|rt|pthread|stdc\+\+|gcc_s)\.so/ {print $3}' |
   sort -u | xargs cp -L -t "$bundle/programs/lib"
-tar -C "$bundle" -cf - programs | xz -1 -T0 >"$bundle/programs.tar.xz"
+tar -C "$bundle" -czf "$bundle/programs.tar.gz" programs
 rm -r "$bundle/programs"
 
 megabytes=$(du -sm "$bundle" | cut -f 1)
