@@ -81,9 +81,12 @@ Contest rebinding(size_t tensorSize, Device device) {
     for (size_t i = 0; i < kTensors; ++i) {
       model->optimizer.setGrad(model->names[i], model->grads[(i + model->shift) % kTensors]);
     }
-    model->optimizer.step();
   };
-  return {{{"gradstep", rebind}, {"the step alone", [model] { model->optimizer.step(); }}}, 20};
+  const auto step = [model] { model->optimizer.step(); };
+  return {{{"gradstep", [=] { rebind(), step(); }},
+           {"the step alone", step},
+           {"the calls alone", rebind}},
+          20};
 }
 
 /// Adds one-column blocks of one buffer, or sparse tables, and takes the first step.

@@ -31,10 +31,12 @@ void expectTrainedSample(SampleModel& model) {
   EXPECT_EQ(model.optimizer.lossScale(), 16);
 }
 
-TYPED_TEST(Checkpoints, FormatVersion1StillLoads) {
-  SampleModel model(TypeParam::device());
-  model.optimizer.load(dataPath("format-1.safetensors"));
-  expectTrainedSample(model);
+TYPED_TEST(Checkpoints, EveryFormatVersionStillLoads) {
+  for (const char* file : {"format-1.safetensors", "format-2.safetensors"}) {
+    SampleModel model(TypeParam::device());
+    model.optimizer.load(dataPath(file));
+    expectTrainedSample(model);
+  }
 }
 
 TYPED_TEST(Checkpoints, MoveBetweenDevices) {

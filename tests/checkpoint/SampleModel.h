@@ -4,8 +4,8 @@
 
 namespace gradstep::test {
 
-/// A small model that uses every part of the checkpoint format. tests/data/format-1.safetensors is
-/// its checkpoint after train(), so it must not change.
+/// A small model that uses every part of the checkpoint format. tests/data/format-*.safetensors
+/// are its checkpoints after train(), so it must not change.
 struct SampleModel {
   BaseMatrix weight;
   BaseMatrixT<bfloat16> bias;

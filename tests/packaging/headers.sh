@@ -23,6 +23,9 @@ fi
   echo 'auto* const function = gradstep::adamwApply<float>;'
 } | compile -fsyntax-only
 
+# The manual's example, from its first line of code to its last.
+sed -n '/^#include/,/^gradstep::Optimizer/p' "$source/docs/own-algorithm.md" | compile -fsyntax-only
+
 # refused EDIT MESSAGE: the example, edited by sed, must fail to compile with that message.
 refused() {
   local output
