@@ -173,7 +173,7 @@ class ChunkWalk<S, T, Mode, Grad, kLanes, std::index_sequence<kState...>> {
 #pragma unroll
     for (uint32_t p = 0; p < kPacks; ++p) {
       const uint32_t index = first + p * kHop;
-      spots.of[p] = {size_t{first} + p * kHop, kPacked ? 0 : (column_ + index) / width_,
+      spots.of[p] = {first + size_t{p} * kHop, kPacked ? 0 : (column_ + index) / width_,
                      p == 0 || index < count_};
     }
     return spots;
