@@ -10,8 +10,6 @@ extern "C" {
 [[gnu::simd("notinbranch")]] float logf(float) noexcept;
 [[gnu::simd("notinbranch")]] double exp(double) noexcept;
 [[gnu::simd("notinbranch")]] double log(double) noexcept;
-[[gnu::simd("notinbranch")]] float exp2f(float) noexcept;
-[[gnu::simd("notinbranch")]] float log2f(float) noexcept;
 [[gnu::simd("notinbranch")]] double exp2(double) noexcept;
 [[gnu::simd("notinbranch")]] double log2(double) noexcept;
 }

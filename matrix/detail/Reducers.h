@@ -1,6 +1,7 @@
 #pragma once
 
 #include "gradstep/matrix/ElementType.h"
+#include "gradstep/matrix/detail/PowerOfRatio.h"
 
 // The maths of each reduction along an axis, for both devices. A reducer turns each element into
 // a term, combines the terms in any order, and finishes the total. Some are given a `scale`, one
@@ -125,20 +126,14 @@ template <class T>
 struct Powers : Adding {
   static constexpr bool kScaled = true;
   double p;
-  T power;      // |p|
-  T lowestLog;  // terms stop short of 0: vector exp is slow where it underflows, as log is at 0
+  T power;  // |p|
 
-  explicit Powers(double order)
-      : p(order), power(static_cast<T>(atMost(std::fabs(order), 1e30))), lowestLog(-80 / power) {}
+  explicit Powers(double order) : p(order), power(static_cast<T>(atMost(std::fabs(order), 1e30))) {}
 
+  /// A NaN may give any term: it has made the scale NaN, and so the norm.
   GRADSTEP_HD double term(T x, T scale) const {
     const T size = std::fabs(x);
-    const T ratio = atMost(size, scale) / atLeast(size, scale);
-#ifdef __clang__  // has vector forms of these two only; GCC's binary pair is faster
-    return std::exp(power * atLeast(std::log(ratio + kSmallestNormal<T>), lowestLog));
-#else
-    return std::exp2(power * atLeast(std::log2(ratio + kSmallestNormal<T>), lowestLog));
-#endif
+    return powerOfRatio(atMost(size, scale) / atLeast(size, scale), power);
   }
   GRADSTEP_HD double finish(double total, double scale) const {
     return scaledRoot(total, scale, p);

@@ -136,6 +136,17 @@ TYPED_TEST(PNorm, HandlesZerosTiesAndNans) {
   }
 }
 
+TYPED_TEST(PNorm, IsWithinAFewRoundingsAtEveryRatioOfTwoElements) {
+  constexpr size_t kPairs = 20000;
+  Values x = randomValues(2 * kPairs, 1, 0.5, 1);
+  for (size_t i = 0; i < kPairs; ++i) x[2 * i] = std::ldexp(x[2 * i], -static_cast<int>(i % 12));
+  for (const double p : {0.5, 1.1, 2.5, 7.3, 300.0, -2.5}) {
+    const auto y = TypeParam::zeros(1, kPairs);
+    pNorm(y, TypeParam::matrix(kPairs, 2, x), {.porder = p});
+    EXPECT_TRUE(near(y, plainNorms(x, {kPairs, 2, 1}, p), TypeParam::tolerance() / 10, 0)) << p;
+  }
+}
+
 TYPED_TEST(PNorm, NeitherOverflowsNorUnderflows) {
   const bool wide = std::is_same_v<typename TypeParam::T, double>;
   for (const double size : wide ? Values{1e300, 1e-300} : Values{1e20, 1e36, 1e-25, 1e-2}) {
