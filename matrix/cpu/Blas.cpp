@@ -4,6 +4,8 @@
 
 #include <array>
 
+#include "gradstep/matrix/cpu/Avx2.h"
+#include "gradstep/matrix/cpu/Elementwise.h"
 #include "gradstep/matrix/cpu/Fold.h"
 #include "gradstep/matrix/cpu/Staging.h"
 
@@ -41,6 +43,31 @@ void addSquares(SumSquares& total, const T* x, size_t n) {
   } else {
     for (size_t i = 0; i < n; ++i) total.add(x[i]);
   }
+}
+
+/// BLAS has no bfloat16, and widening a block for it takes three times as long as reading it.
+/// Returns whether the block was added.
+bool addBfloat16Squares([[maybe_unused]] SumSquares& total, [[maybe_unused]] const View& view,
+                        [[maybe_unused]] Range block) {
+#ifdef __x86_64__
+  if (view.type != ElementType::kBfloat16 || block.size() != kBlock<float> ||
+      activeIsa() == Isa::kBaseline)
+    return false;
+  // Rows with gaps are packed, so that the layout cannot change the bits.
+  uint16_t packed[kBlock<float>];
+  const void* x = view.contiguous() ? view.addressOf(block.begin) : packed;
+  if (!view.contiguous()) {
+    forEachRow(view, block, [&](const void* from, size_t count, size_t done) {
+      std::memcpy(packed + done, from, count * sizeof(bfloat16));
+    });
+  }
+  const double sum = avx2::squaresOf(static_cast<const bfloat16*>(x), kBlock<float>);
+  if (!isSound<float>(sum, kBlock<float>)) return false;
+  total.middle += sum;
+  return true;
+#else
+  return false;
+#endif
 }
 
 template <class T>
@@ -91,7 +118,8 @@ SumSquares sumSquares(const View& view, Range range) {
     std::array<T, kBlock<T>> buffer;
     SumSquares total{};
     forEachTile(range, kBlock<T>, [&](Range block) {
-      addSquares(total, stage(view, block, buffer.data()), block.size());
+      if (addBfloat16Squares(total, view, block)) return;
+      addSquares(total, stage(view, block, buffer.data(), kStreamingLead), block.size());
     });
     return total;
   });

@@ -1,31 +1,21 @@
 #include "gradstep/matrix/cpu/Staging.h"
 
-#ifdef __x86_64__
-#include <immintrin.h>
-#endif
-
+#include "gradstep/matrix/cpu/Avx2.h"
 #include "gradstep/matrix/cpu/Elementwise.h"
 
 namespace gradstep::detail::cpu {
 namespace {
 
 #ifdef __x86_64__
-// Compilers do not find the float16 instructions by themselves. Each returns how many it did.
-
-[[GRADSTEP_AVX2]] size_t convertByF16c(float* to, const float16* from, size_t count) {
+/// Returns how many it did.
+template <class To, class From>
+[[GRADSTEP_AVX2]] size_t convertByAvx2(To* to, const From* from, size_t count, size_t lead) {
   size_t i = 0;
-  for (; i + 8 <= count; i += 8) {
-    const __m128i halves = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + i));
-    _mm256_storeu_ps(to + i, _mm256_cvtph_ps(halves));
-  }
-  return i;
-}
-
-[[GRADSTEP_AVX2]] size_t convertByF16c(float16* to, const float* from, size_t count) {
-  size_t i = 0;
-  for (; i + 8 <= count; i += 8) {
-    const __m128i halves = _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT);
-    _mm_storeu_si128(reinterpret_cast<__m128i*>(to + i), halves);
+  for (; i + 32 <= count; i += 32) {
+    is16Bit(kTypeOf<To>) ? prefetchElements<32>(to + i, lead)
+                         : prefetchElements<32>(from + i, lead);
+    avx2::convert(to + i, from + i);
+    avx2::convert(to + i + 16, from + i + 16);
   }
   return i;
 }
@@ -37,39 +27,39 @@ struct Convert {
 };
 
 template <class To, class From>
-void convertRun(To* to, const From* from, size_t count) {
+void convertRun(To* to, const From* from, size_t count, size_t lead) {
   size_t done = 0;
 #ifdef __x86_64__
-  if constexpr (requires { convertByF16c(to, from, count); }) {
-    if (activeIsa() != Isa::kBaseline) done = convertByF16c(to, from, count);
+  if constexpr (requires { avx2::convert(to, from); }) {
+    if (activeIsa() != Isa::kBaseline) done = convertByAvx2(to, from, count, lead);
   }
 #endif
-  if (done < count) applyRun(Convert<To, From>{}, {}, count - done, to + done, from + done);
+  if (done < count) streamRun(Convert<To, From>{}, count - done, lead, to + done, from + done);
 }
 
 }  // namespace
 
 template <Real T>
-void gather(const View& view, Range range, T* to) {
+void gather(const View& view, Range range, T* to, size_t lead) {
   visitFloating(view.type, [&]<class Stored>(Stored) {
-    forEachRow(view, range, [to](const void* from, size_t count, size_t done) {
-      convertRun(to + done, static_cast<const Stored*>(from), count);
+    forEachRow(view, range, [to, lead](const void* from, size_t count, size_t done) {
+      convertRun(to + done, static_cast<const Stored*>(from), count, lead);
     });
   });
 }
 
 template <Real T>
-void scatter(const View& view, Range range, const T* from) {
+void scatter(const View& view, Range range, const T* from, size_t lead) {
   visitFloating(view.type, [&]<class Stored>(Stored) {
-    forEachRow(view, range, [from](void* to, size_t count, size_t done) {
-      convertRun(static_cast<Stored*>(to), from + done, count);
+    forEachRow(view, range, [from, lead](void* to, size_t count, size_t done) {
+      convertRun(static_cast<Stored*>(to), from + done, count, lead);
     });
   });
 }
 
-template void gather(const View&, Range, float*);
-template void gather(const View&, Range, double*);
-template void scatter(const View&, Range, const float*);
-template void scatter(const View&, Range, const double*);
+template void gather(const View&, Range, float*, size_t);
+template void gather(const View&, Range, double*, size_t);
+template void scatter(const View&, Range, const float*, size_t);
+template void scatter(const View&, Range, const double*, size_t);
 
 }  // namespace gradstep::detail::cpu

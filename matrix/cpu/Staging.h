@@ -6,13 +6,14 @@
 // through a small buffer, which stays in L1, so no loop is compiled once per storage type.
 namespace gradstep::detail::cpu {
 
-/// Copies elements `range` of `view`, counted in row order, into consecutive elements.
+/// Copies elements `range` of `view`, counted in row order, into consecutive elements. A
+/// caller that goes on through the view has it prefetch `lead` bytes ahead.
 template <Real T>
-void gather(const View& view, Range range, T* to);
+void gather(const View& view, Range range, T* to, size_t lead = 0);
 
 /// The reverse, rounding to nearest.
 template <Real T>
-void scatter(const View& view, Range range, const T* from);
+void scatter(const View& view, Range range, const T* from, size_t lead = 0);
 
 /// The elements themselves if they are consecutive and of type T, or else null.
 template <Real T>
@@ -25,9 +26,9 @@ T* inPlace(const View& view, Range range) {
 
 /// The elements in place, or else copied into `buffer`.
 template <Real T>
-T* stage(const View& view, Range range, T* buffer) {
+T* stage(const View& view, Range range, T* buffer, size_t lead = 0) {
   if (T* elements = inPlace<T>(view, range)) return elements;
-  gather(view, range, buffer);
+  gather(view, range, buffer, lead);
   return buffer;
 }
 
