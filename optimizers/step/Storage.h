@@ -1,36 +1,13 @@
 #pragma once
 
 #include "gradstep/matrix/ElementType.h"
-#include "gradstep/utils/detail/Random.h"
+#include "gradstep/optimizers/step/Blocks.h"
+#include "gradstep/optimizers/step/Noise.h"
 
 // How numbers are kept between steps, for both devices. Rules never see this. A codec says how one
 // operand is widened and narrowed, and a mode which codec each operand has. A loop is made for each
 // mode, and picked once for a chunk or block.
 namespace gradstep::detail {
-
-/// Stochastic rounding's noise: a function of the seed, the step and the element alone.
-class RoundingNoise {
- public:
-  GRADSTEP_HD RoundingNoise(uint64_t seed, uint64_t tensorKey, int64_t step)
-      : key_(randomBits(randomBits(seed, tensorKey), static_cast<uint64_t>(step))) {}
-
-  /// The one hash behind all operands of elements 2 * pair and 2 * pair + 1.
-  GRADSTEP_HD uint32_t hashOf(uint32_t pair) const { return randomBits32(key_, pair); }
-
-  /// Sixteen bits for each of the two. Operand 0 is the value, and the states follow. Each takes
-  /// the hash times an odd number of its own: that product permutes the 32-bit words, so its bits
-  /// are as uniform as the hash's.
-  GRADSTEP_HD static uint32_t ofPair(uint32_t hash, unsigned operand) {
-    return hash * (1 + 0x9e3779b8U * operand);
-  }
-
-  GRADSTEP_HD static uint32_t ofElement(uint32_t hash, unsigned operand, bool odd) {
-    return odd ? ofPair(hash, operand) >> 16 : ofPair(hash, operand) & 0xffffU;
-  }
-
- private:
-  uint64_t key_;
-};
 
 namespace codecs {
 
