@@ -40,7 +40,9 @@ struct gradstep::Definition<AdEMAMix> : DefinitionBase {
       {"alpha", &AdEMAMix::alpha, kNonNegative},
       {"epsilon", &AdEMAMix::epsilon, kNonNegative},
       {"weightDecay", &AdEMAMix::weightDecay, kNonNegative, Role::kDecay}};
-  static constexpr State kStates[]{{"m"}, {.name = "v", .nonNegative = true}, {"n"}};
+  // n moves too slowly for 8 bits: their noise would drown it.
+  static constexpr State kStates[]{
+      {"m"}, {.name = "v", .nonNegative = true}, {.name = "n", .fine = true}};
 
   template <class T>
   GRADSTEP_HD static AdEMAMixRule<T> rule(const AdEMAMix& s, const StepContext& c) {

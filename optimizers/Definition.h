@@ -53,12 +53,14 @@ struct State {
   std::string_view onlyWith{};
   /// Whether sparse tables are refused while `onlyWith` is on.
   bool denseOnly = false;
-  /// Whether it stays float under stochastic rounding. State per tensor is then double.
+  /// Whether it stays float whatever the storage. State per tensor is then double.
   bool wide = false;
   /// A setting that takes the place of `start`.
   std::string_view startFrom{};
   /// Whether this last state per element is so seldom kept that a GPU should have kernels without.
   bool rare = false;
+  /// Whether 8 bits are too coarse for it, so that StateStorage::k8Bit gives it bfloat16.
+  bool fine = false;
 };
 
 /// The 2-norms of a tensor that factor() may ask for, joined by |.

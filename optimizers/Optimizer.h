@@ -97,7 +97,7 @@ class Optimizer {
 
   std::vector<std::string> parameterNames() const;
   ParameterOptions options(std::string_view name) const;
-  /// Replaces rateScale, weightDecay and trustRatio, all three. The shape and the group stay.
+  /// Replaces rateScale, weightDecay and trustRatio, all three. The other options stay.
   void setOptions(std::string_view name, const ParameterOptions& options);
 
   /// Call it after changing 16-bit values between steps. A master copy keeps its digits wherever
@@ -109,6 +109,18 @@ class Optimizer {
   template <class T = real>
   BaseMatrixT<T> state(std::string_view name, std::string_view stateName) const {
     return BaseMatrixT<T>(anyState(name, stateName, detail::kTypeOf<T>));
+  }
+  /// A copy of the state, whatever its storage.
+  template <Real T = real>
+  BaseMatrixT<T> readState(std::string_view name, std::string_view stateName) const {
+    return BaseMatrixT<T>(readAnyState(name, stateName, detail::kTypeOf<T>));
+  }
+  /// Sets the state to the nearest that its storage holds. `numbers` has the shape that readState
+  /// gives, on any device.
+  template <Floating T>
+  void writeState(std::string_view name, std::string_view stateName,
+                  const BaseMatrixT<T>& numbers) {
+    writeAnyState(name, stateName, numbers);
   }
   std::vector<std::string> stateNames(std::string_view name) const;
   /// The bytes of all state, master copies included.
@@ -206,6 +218,9 @@ class Optimizer {
   void catchUpAny(std::string_view name, const AnyMatrix& rows);
   AnyMatrix anyState(std::string_view name, std::string_view stateName,
                      detail::ElementType type) const;
+  AnyMatrix readAnyState(std::string_view name, std::string_view stateName,
+                         detail::ElementType type) const;
+  void writeAnyState(std::string_view name, std::string_view stateName, const AnyMatrix& numbers);
 
   /// Reports watch it, but never keep it alive.
   std::shared_ptr<detail::Registry> registry_;

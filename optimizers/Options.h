@@ -13,14 +13,25 @@ inline constexpr std::string_view kDefaultGroup = "default";
 
 /// How small updates survive 16-bit values. Float and double tensors ignore it.
 enum class Rounding {
-  kMasterCopy,  ///< a float copy of each value takes the updates, and the state is float
-  kStochastic,  ///< bfloat16 values and state, rounded up or down at random, without bias
+  kMasterCopy,  ///< a float copy of each value takes the updates
+  kStochastic,  ///< bfloat16 values, and by default state, rounded up or down at random, without
+                ///< bias
+};
+
+/// How state per element is kept. Double tensors ignore it, and docs/compact-state.md lists what
+/// stays wider than asked.
+enum class StateStorage {
+  kDefault,  ///< float, but bfloat16 for values under Rounding::kStochastic
+  kFloat,
+  kBfloat16,  ///< rounded stochastically
+  k8Bit,      ///< the same, in blocks of 128 that share a scale
 };
 
 struct OptimizerOptions {
   Rounding rounding = Rounding::kMasterCopy;
   /// Of stochastic rounding's noise.
   uint64_t seed = 0;
+  StateStorage stateStorage = StateStorage::kDefault;
 };
 
 struct ParameterOptions {
@@ -34,6 +45,8 @@ struct ParameterOptions {
   Shape shape{};
   /// Whose algorithm, settings and schedule it follows; empty means "default".
   std::string group{};
+  /// kDefault follows the optimizer's.
+  StateStorage stateStorage = StateStorage::kDefault;
 };
 
 /// With maxGradNorm or lossScale, a step whose gradients are not all finite is skipped.

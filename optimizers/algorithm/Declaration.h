@@ -22,9 +22,9 @@ inline constexpr size_t kMostStates = 4;
 inline constexpr std::string_view kMaster = "master";
 inline constexpr std::string_view kLastStep = "lastStep";
 /// An element that is NaN has not begun, so a new tensor or row needs no copy of its values.
-inline constexpr State kAverage{.name = "average", .start = kNan<double>};
+inline constexpr State kAverage{.name = "average", .start = kNan<double>, .wide = true};
 /// The values that eval() has replaced.
-inline constexpr State kTraining{.name = "training"};
+inline constexpr State kTraining{.name = "training", .wide = true};
 
 /// A Setting, read and written as a double.
 struct Field {

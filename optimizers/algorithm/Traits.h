@@ -54,6 +54,10 @@ inline constexpr unsigned kRareStates = maskOfStates<S>([](const State& state) {
   return state.rare;
 });
 template <class S>
+inline constexpr unsigned kNonNegativeStates = maskOfStates<S>([](const State& state) {
+  return state.nonNegative;
+});
+template <class S>
 inline constexpr unsigned kDoubleScalars =
     maskOfStates<S>([](const State& state) { return state.wide; }, Per::kTensor);
 /// The operands that are in the arithmetic's type in every mode: wide state, and the workspace.
@@ -61,6 +65,9 @@ template <class S>
 inline constexpr unsigned kWideOperands =
     maskOfStates<S>([](const State& state) { return state.wide; }) |
     (Definition<S>::kWholeMatrix ? 1U << countStates<S>(Per::kElement) : 0);
+/// Whether it has state that a StateStorage applies to.
+template <class S>
+inline constexpr bool kMayBeMixed = kWideOperands<S> + 1 != 1U << kOperandsOf<S>;
 
 /// The algorithm's rule, or its opening rule.
 template <class S, class T, bool kOpening>

@@ -37,16 +37,24 @@ Item valueItem(const Parameter& parameter, const std::string& prefix) {
 }
 
 Item stateItem(const Parameter& parameter, const KeptState& state, const std::string& prefix) {
-  std::string key = stateKey(parameter, state.declared, prefix);
+  const State& declared = state.declared;
   const View& view = viewOf(state.matrix);
-  const size_t count = parameter.countOf(state.declared);
-  const bool perElement = state.declared.per == Per::kElement;
-  return {std::move(key),
-          perElement ? parameter.shape() : Shape{count},
-          count,
-          view,
-          perElement ? parameter.range : Range{0, view.size()},
-          parameter.meanGrad && state.declared.per != Per::kTensor};
+  const size_t count = parameter.countOf(declared);
+  const bool perElement = declared.per == Per::kElement;
+  Item item{stateKey(parameter, declared, prefix),
+            perElement ? parameter.shape() : Shape{count},
+            count,
+            view,
+            perElement ? parameter.range : Range{0, view.size()},
+            parameter.meanGrad && declared.per != Per::kTensor};
+  if (perElement && !declared.wide && view.type != ElementType::kDouble)
+    item.recoding = {item.shape, count, item.held, !declared.nonNegative};
+  if (holdsBlocks(view)) {
+    item.shape = shapeOfBlocks(count);
+    item.count = wordsOfBlocks({0, count}).size();
+    item.held = item.held.size() > 0 ? wordsOfBlocks(item.held) : Range{};
+  }
+  return item;
 }
 
 Item scheduleItem(std::string key, std::span<const double> table) {

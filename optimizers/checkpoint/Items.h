@@ -10,6 +10,14 @@ namespace gradstep::detail {
 /// Tensors pass through a buffer of this size, so that no second copy of the model is ever held.
 inline constexpr size_t kPieceBytes = size_t{1} << 20;
 
+/// State per element as the numbers that it stands for.
+struct Recoding {
+  Shape shape;
+  size_t count;
+  Range held;
+  bool isSigned;
+};
+
 /// One tensor of the file, and its place in memory.
 struct Item {
   std::string key;
@@ -20,7 +28,11 @@ struct Item {
   Range held;
   /// Whether the other processes hold the other elements.
   bool shared = false;
+  /// For state per element that may be kept in any storage, and so be read from any.
+  std::optional<Recoding> recoding{};
 };
+
+inline Shape shapeOfBlocks(size_t elements) { return {blocksFor(elements), kBlockWidth}; }
 
 /// A prefix for keys that no parameter's name starts with.
 std::string freePrefix(const std::list<Parameter>& parameters);

@@ -189,7 +189,15 @@ class Restoration {
 
   void checkForm(const Item& item) const {
     const StoredTensor& stored = file_.tensor(item.key);
-    if (stored.dtype != dtypeOf(item.view.type) || stored.shape != item.shape) file_.refuse(item);
+    const auto is = [&stored](ElementType type, const Shape& shape) {
+      return stored.dtype == dtypeOf(type) && stored.shape == shape;
+    };
+    using enum ElementType;
+    const std::optional<Recoding>& state = item.recoding;
+    const bool fits = state ? is(kFloat, state->shape) || is(kBfloat16, state->shape) ||
+                                  is(kInt32, shapeOfBlocks(state->count))
+                            : is(item.view.type, item.shape);
+    if (!fits) file_.refuse(item);
   }
 
   Registry& registry_;

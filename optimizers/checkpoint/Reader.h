@@ -18,6 +18,7 @@ class Reader : public SafetensorsFile {
   [[noreturn]] void refuse(const Item& item) const;
 
  private:
+  void recodeInto(const Item& item, const Recoding& state, ElementType type);
   std::span<std::byte> fetch(const StoredTensor& stored, Range bytes);
 
   Buffer<std::byte> buffer_ = Buffer<std::byte>::of(context(), Device::cpu(), kPieceBytes);

@@ -75,7 +75,7 @@ class ChunksIn {
     Tiles<T> tiles(step_, tensor_);
     // Zeroing and averaging follow closely enough to find their operands still in L1.
     const bool averages = step_.averages(tensor_);
-    const size_t longest = averages ? kTileSize : zeroGrad ? 2 * kTileSize : elements.size();
+    const size_t longest = averages || zeroGrad ? kTileSize : elements.size();
     const auto finish = [&](Range tile) {
       if (zeroGrad) zeroElements(tensor_.grad, tile);
       if (averages) average(tile);
@@ -88,9 +88,8 @@ class ChunksIn {
         finish(tile);
       });
     }
-    const bool direct = tiles.direct();
+    const bool direct = tiles.direct() && !rule_.isExtreme();
     forEachTile(rest, direct ? longest : kTileSize, [&](Range tile) {
-      if (!direct) tiles.prefetch(ahead(tile, elements));
       const Run<T> run = tiles.loadFor(rule_, tile);
       rule_.update(run);
       tiles.store(tile, run);
@@ -99,11 +98,6 @@ class ChunksIn {
   }
 
  private:
-  static Range ahead(Range tile, Range all) {
-    constexpr size_t kDistance = 2 * kTileSize;
-    return {atMost(tile.begin + kDistance, all.end - 1), atMost(tile.end + kDistance, all.end)};
-  }
-
   void average(Range tile) const {
     const auto [weights, first] = tensor_.weights();
     T buffer[kTileSize];
@@ -134,7 +128,6 @@ class ChunksIn {
       SumSquares directions{};
       forEachTile(tensor_.elementsOf(chunk), kTileSize, [&](Range tile) {
         alignas(64) T direction[kTileSize];
-        tiles.prefetch(ahead(tile, {0, tensor_.range.size()}));
         const Run<T> run = tiles.loadFor(rule_, tile);
         rule_.direction(run, direction);
         values.add(squaresOf(run.value, run.count));
@@ -226,7 +219,8 @@ class ChunksIn {
       forEachTile({0, tensor_.value.width}, kTileSize, [&](Range cols) {
         T buffer[kTileSize];
         const Range tile{first + cols.begin, first + cols.end};
-        Run<T> run = tiles.load(tile, mergedGradient(group, cols, buffer));
+        Run<T> run = tiles.load(
+            tile, rule_.prescaled(mergedGradient(group, cols, buffer), cols.size(), buffer));
         if (rowStates() != nullptr) tiles.spreadRow(ofRow, {0, cols.size()}, run);
         rule_.update(run);
         tiles.store(tile, run);

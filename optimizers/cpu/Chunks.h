@@ -27,12 +27,21 @@ class CurrentRule {
     if (stage_ == &stage && group_ == tensor.group && context_ == context) return;
     stage.make(rule_, step_.groups[tensor.group].settings, context);
     rule_.scale = step_.gradScaleOf<T>(tensor);
+    rule_.factor = rule_.scale.fine * (isExtreme() ? 1 : rule_.scale.coarse);
     stage_ = &stage;
     group_ = tensor.group;
     context_ = context;
   }
 
-  bool takesPairs() const { return loops_->updatePairs != nullptr; }
+  /// Whether the scale needs both its parts. Gradients must then pass through prescaled().
+  bool isExtreme() const { return std::fabs(rule_.scale.coarse) != 1; }
+  const T* prescaled(const T* grad, size_t count, T* buffer) const {
+    if (!isExtreme()) return grad;
+    for (size_t i = 0; i < count; ++i) buffer[i] = grad[i] * rule_.scale.coarse;
+    return buffer;
+  }
+
+  bool takesPairs() const { return loops_->updatePairs != nullptr && !isExtreme(); }
   void update(const Run<T>& run) const { loops_->update(rule_, run); }
   void update(const PairRun& run) const { loops_->updatePairs(rule_, run); }
   void direction(const Run<T>& run, T* out) const { loops_->direction(rule_, run, out); }

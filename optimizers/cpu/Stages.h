@@ -31,6 +31,8 @@ struct PairRun : Run<uint32_t> {
 template <class T>
 struct AnyRule {
   WideScale<T> scale;
+  /// All that the loops over elements apply of it. CurrentRule sees to the rest, which is mostly 1.
+  T factor;
   alignas(std::max_align_t) std::byte bytes[kMostRuleBytes];
 
   template <class Rule>
@@ -81,22 +83,22 @@ GRADSTEP_INLINE T& keptOrZero(const T& /*absent*/, T&& zero = T{}) {
 template <class Rule, class T>
 struct Update {
   Rule rule;
-  WideScale<T> scale;
+  T factor;
 
   template <class... State>
   GRADSTEP_INLINE void operator()(T& w, T g, State&... state) const {
-    rule(w, scale(g), keptOrZero(state)...);
+    rule(w, g * factor, keptOrZero(state)...);
   }
 };
 
 template <class Rule, class T>
 struct Direction {
   Rule rule;
-  WideScale<T> scale;
+  T factor;
 
   template <class... State>
   GRADSTEP_INLINE void operator()(T& out, T w, T g, State... copies) const {
-    out = rule.direction(w, scale(g), copies...);
+    out = rule.direction(w, g * factor, copies...);
   }
 };
 
@@ -135,9 +137,10 @@ struct UpdatePairs {
                            Pairs... state) const {
     update(w.low, g.low, state.low...);
     update(w.high, g.high, state.high...);
-    w.round(RoundingNoise::ofPair(hash, 0));
+    // The value comes last, since it waits longest for its result.
     [[maybe_unused]] unsigned operand = 0;
     (state.round(RoundingNoise::ofPair(hash, ++operand)), ...);
+    w.round(RoundingNoise::ofPair(hash, 0));
   }
 };
 
@@ -156,12 +159,12 @@ Loops<T> loopsOf(std::index_sequence<kState...> /*all*/) {
   Loops<T> loops;
   if constexpr ((kAbsent & ~kOptionalStates<S>) == 0) {
     loops.update = [](const AnyRule<T>& any, const Run<T>& run) {
-      streamRun(Update<Rule, T>{any.template as<Rule>(), any.scale}, run.count, run.lead, run.value,
-                run.grad, stateOf<kAbsent, kState>(run)...);
+      streamRun(Update<Rule, T>{any.template as<Rule>(), any.factor}, run.count, run.lead,
+                run.value, run.grad, stateOf<kAbsent, kState>(run)...);
     };
     if constexpr (std::is_same_v<T, float> && kWideOperands<S> == 0 && kLineOperandsOf<S> == 0) {
       loops.updatePairs = [](const AnyRule<T>& any, const PairRun& run) {
-        const UpdatePairs<Rule> op{{any.template as<Rule>(), any.scale},
+        const UpdatePairs<Rule> op{{any.template as<Rule>(), any.factor},
                                    run.noise,
                                    static_cast<uint32_t>(run.firstElement / 2)};
         streamRun(op, run.count, run.lead, run.value, run.grad, stateOf<kAbsent, kState>(run)...);
@@ -182,9 +185,9 @@ Loops<T> loopsOf(std::index_sequence<kState...> /*all*/) {
     }
     if constexpr (kHasDirection<S>) {
       loops.direction = [](const AnyRule<T>& any, const Run<T>& run, T* out) {
-        applyRun(Direction<Rule, T>{any.template as<Rule>(), any.scale}, {}, run.count, out,
-                 static_cast<const T*>(run.value), run.grad,
-                 static_cast<const T*>(run.state[kState])...);
+        streamRun(Direction<Rule, T>{any.template as<Rule>(), any.factor}, run.count, run.lead, out,
+                  static_cast<const T*>(run.value), run.grad,
+                  static_cast<const T*>(run.state[kState])...);
       };
     }
   }

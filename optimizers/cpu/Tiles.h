@@ -5,11 +5,12 @@
 #include "gradstep/matrix/cpu/Elementwise.h"
 #include "gradstep/matrix/cpu/Staging.h"
 #include "gradstep/matrix/detail/Ops.h"
+#include "gradstep/optimizers/cpu/Codecs.h"
 #include "gradstep/optimizers/cpu/Stages.h"
 
 namespace gradstep::detail::cpu {
 
-inline constexpr size_t kTileSize = 256;
+inline constexpr size_t kTileSize = 1024;
 
 /// Presents a tensor to a rule as consecutive elements of type T, a tile at a time, and stores
 /// what the rule made of them. Tiles are counted from the tensor's range.begin.
@@ -17,7 +18,11 @@ template <class T>
 class Tiles {
  public:
   Tiles(const Step& step, const TensorEntry& tensor)
-      : tensor_(tensor), stateCount_(tensor.algorithm->operands), noise_(step.noiseOf(tensor)) {}
+      : tensor_(tensor),
+        stateCount_(tensor.algorithm->operands),
+        lead_(tensor.sparse ? 0 : kStreamingLead),
+        ownNoise_(step.noiseOf(tensor)),
+        noise_(LapNoise(ownNoise_)) {}
 
   /// Whether nothing needs a buffer, so that a tile may have any size.
   bool direct() const {
@@ -46,7 +51,7 @@ class Tiles {
     };
     const size_t first = inValue(tile).begin;
     PairRun run{{tile.size() / 2, words(tensor_.value, first), words(tensor_.grad, tile.begin), {}},
-                noise_,
+                ownNoise_,
                 first};
     for (size_t i = 0; i < stateCount_; ++i) run.state[i] = words(tensor_.state[i], tile.begin);
     return run;
@@ -54,13 +59,9 @@ class Tiles {
 
   Run<T> load(Range tile, const T* grad) {
     const auto [weights, first] = tensor_.weights();
-    Run<T> run{tile.size(),
-               stage(weights, tile.shifted(first), value_),
-               grad,
-               {},
-               tensor_.sparse ? 0 : kStreamingLead};
+    Run<T> run{tile.size(), stage(weights, tile.shifted(first), value_, lead_), grad, {}, lead_};
     for (size_t i = 0; i < stateCount_; ++i) {
-      if (tensor_.state[i].data != nullptr) run.state[i] = stage(tensor_.state[i], tile, state_[i]);
+      if (tensor_.state[i].data != nullptr) run.state[i] = loadState(i, tile);
     }
     return run;
   }
@@ -68,7 +69,8 @@ class Tiles {
   /// All operands of a dense tile.
   template <class Rule>
   Run<T> loadFor(const Rule& rule, Range tile) {
-    Run<T> run = load(tile, stage(tensor_.grad, tile, grad_));
+    Run<T> run =
+        load(tile, rule.prescaled(stage(tensor_.grad, tile, grad_, lead_), tile.size(), grad_));
     if (tensor_.algorithm->lineOperands > 0) spreadLines(tile, rule, run);
     return run;
   }
@@ -81,14 +83,17 @@ class Tiles {
 
   void store(Range tile, const Run<T>& run) {
     // A rule that worked on the master copy or on a buffer has not written the value itself.
-    if (tensor_.master.data != nullptr || run.value == value_)
-      put(tensor_.value, inValue(tile), tile, run.value, 0);
+    if (tensor_.storage == Storage::kStochastic) {
+      putStochastically(tensor_.value, 0, tile, run.value, 0);
+    } else if (tensor_.master.data != nullptr || run.value == value_) {
+      scatter(tensor_.value, inValue(tile), run.value, lead_);
+    }
     for (unsigned i = 0; i < stateCount_; ++i) {
-      if (run.state[i] == state_[i]) put(tensor_.state[i], tile, tile, run.state[i], i + 1);
+      if (run.state[i] == state_[i]) storeState(i, tile);
     }
   }
 
-  /// Starts loading a tile, which the hardware would not do while the last one is converted.
+  /// Starts loading part of a table's row.
   void prefetch(Range tile) const {
     prefetch(tensor_.value, inValue(tile));
     prefetch(tensor_.grad, tile);
@@ -104,20 +109,6 @@ class Tiles {
   }
 
  private:
-  template <class Codec>
-  struct Narrow {
-    using NeedsPosition = void;
-    RoundingNoise noise;
-    unsigned operand;
-
-    void operator()(Position at, typename Codec::Stored& to, T from) const {
-      const uint32_t hash = noise.hashOf(static_cast<uint32_t>(at.col / 2));
-      to.bits = Codec::narrow(static_cast<float>(from),
-                              RoundingNoise::ofElement(hash, operand, at.col % 2 != 0))
-                    .bits;
-    }
-  };
-
   Range inValue(Range tile) const { return tile.shifted(tensor_.range.begin); }
 
   /// Gives each element its row's number and its column's. A tensor with lines is never cut.
@@ -139,19 +130,67 @@ class Tiles {
     }
   }
 
-  /// Stores a tile in elements `range` of an operand.
-  void put(const View& view, Range range, Range tile, const T* from, unsigned operand) const {
-    // codecs::Nearest is the plain conversion, which scatter() has special instructions for.
-    if (tensor_.storage != Storage::kStochastic) return scatter(view, range, from);
-    forEachRow(view, range, [&](void* to, size_t count, size_t done) {
-      applyRun(Narrow<codecs::Stochastic>{noise_, operand}, {0, inValue(tile).begin + done}, count,
-               static_cast<bfloat16*>(to), from + done);
-    });
+  Block* blocksAt(size_t state, size_t element) const {
+    return static_cast<Block*>(tensor_.state[state].data) + element / Block::kSize;
+  }
+
+  T* loadState(size_t i, Range tile) {
+    if constexpr (std::is_same_v<T, float>) {
+      if (holdsBlocks(tensor_.state[i])) {
+        widenBlocks(state_[i], blocksAt(i, tile.begin), blocksFor(tile.size()));
+        return state_[i];
+      }
+    }
+    return stage(tensor_.state[i], tile, state_[i], lead_);
+  }
+
+  void storeState(unsigned i, Range tile) {
+    const View& view = tensor_.state[i];
+    if (view.type == kTypeOf<T>) return scatter(view, tile, state_[i]);
+    if (!holdsBlocks(view))
+      return putStochastically(view, tensor_.range.begin, tile, state_[i], i + 1);
+    if constexpr (std::is_same_v<T, float>) {
+      // A last block is filled up with zeros.
+      std::fill(state_[i] + tile.size(), state_[i] + blocksFor(tile.size()) * Block::kSize, 0);
+      forEachLap(inValue(tile), [&](Range lap) {
+        const size_t first = lap.begin - tensor_.range.begin;
+        narrowBlocks(blocksAt(i, first), state_[i] + (first - tile.begin), blocksFor(lap.size()),
+                     tensor_.isSigned(i), noise_.nudges(lap.begin), noise_.ofLap(lap.begin, i + 1));
+      });
+    }
+  }
+
+  /// Stores a tile in a bfloat16 operand, which starts at the value's element `origin`.
+  void putStochastically(const View& view, size_t origin, Range tile, const T* from,
+                         unsigned operand) {
+    if constexpr (std::is_same_v<T, float>) {
+      if (tensor_.storage == Storage::kStochastic && !tensor_.mixed) {
+        const size_t first = inValue(tile).begin;
+        return forEachRow(view, tile.shifted(tensor_.range.begin - origin),
+                          [&](void* to, size_t count, size_t done) {
+                            narrowStochastically(static_cast<bfloat16*>(to), from + done, count,
+                                                 ownNoise_, first + done, operand);
+                          });
+      }
+      forEachLap(inValue(tile), [&](Range lap) {
+        const float* const ofLap = from + (lap.begin - inValue(tile).begin);
+        forEachRow(view, {lap.begin - origin, lap.end - origin},
+                   [&](void* to, size_t count, size_t done) {
+                     narrowStochastically(static_cast<bfloat16*>(to), ofLap + done, count,
+                                          noise_.places(lap.begin + done),
+                                          noise_.ofLap(lap.begin, operand));
+                   });
+      });
+    }
   }
 
   const TensorEntry& tensor_;
   size_t stateCount_;
-  RoundingNoise noise_;
+  /// Each loop prefetches what it reads itself. One burst for a tile would leave memory idle after
+  /// it.
+  size_t lead_;
+  RoundingNoise ownNoise_;
+  NoiseTables noise_;
   alignas(64) T value_[kTileSize];
   alignas(64) T grad_[kTileSize];
   alignas(64) T state_[kMostStates][kTileSize];

@@ -42,8 +42,8 @@ void mixParameter(uint64_t& hash, const Parameter& parameter) {
   const ParameterOptions& options = parameter.options;
   mix(hash, parameter.nameHash, parameter.group, parameter.placement.firstRank, parameter.type(),
       parameter.value.getHeight(), parameter.value.getWidth(), parameter.states.size(),
-      options.rateScale, options.weightDecay.value_or(-1), options.trustRatio,
-      options.shape.size());
+      options.rateScale, options.weightDecay.value_or(-1), options.trustRatio, options.shape.size(),
+      parameter.storageOfState());
   for (const size_t dim : options.shape) mix(hash, dim);
 }
 

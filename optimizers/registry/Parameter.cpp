@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "gradstep/matrix/detail/Copy.h"
+#include "gradstep/optimizers/registry/StoredState.h"
 #include "gradstep/optimizers/updates/Ops.h"
 
 namespace gradstep::detail {
@@ -29,19 +30,11 @@ void follow(const View& value, const View& master) {
                Aliases::kRefuse, Subnormals::kKeep, ruleLauncher);
 }
 
-void fill(const AnyMatrix& state, double x) {
-  visitFloating(viewOf(state).type,
-                [&]<class T>(T) { BaseMatrixT<T>(state).assign(roundTo<T>(x)); });
+StateStorage defaultFor(Storage storage) {
+  return storage == Storage::kStochastic ? StateStorage::kBfloat16 : StateStorage::kFloat;
 }
 
 }  // namespace
-
-AnyMatrix freshState(std::string_view function, double start, Extent extent, ElementType type,
-                     Device device) {
-  AnyMatrix matrix = allocateMatrix(function, extent.height, extent.width, type, device);
-  if (start != 0) fill(matrix, start);
-  return matrix;
-}
 
 Shape Parameter::shape() const {
   return options.shape.empty() ? Shape{value.getHeight(), value.getWidth()} : options.shape;
@@ -73,6 +66,28 @@ const AnyMatrix* Parameter::findState(std::string_view stateName) const {
     if (state.declared.name == stateName) return &state.matrix;
   }
   return nullptr;
+}
+
+StateStorage Parameter::storageOfState() const {
+  // Biases and gains cost little, and matter much.
+  constexpr size_t kFewestToCompact = 4096;
+  if (stateStorage == StateStorage::kFloat || type() == ElementType::kDouble)
+    return StateStorage::kFloat;
+  if (stateStorage == StateStorage::kDefault || value.getElementCnt() < kFewestToCompact)
+    return defaultFor(storage);
+  return table ? StateStorage::kBfloat16 : stateStorage;  // a block would span rows
+}
+
+bool Parameter::isMixed() const { return !table && storageOfState() != defaultFor(storage); }
+
+ElementType Parameter::typeOf(const State& state) const {
+  const StateStorage kept = storageOfState();
+  if (kept == StateStorage::kFloat || state.wide) return arithmeticType(type());
+  return kept == StateStorage::k8Bit && !state.fine ? ElementType::kInt32 : ElementType::kBfloat16;
+}
+
+Extent Parameter::stateExtent() const {
+  return meanGrad ? Extent{1, range.size()} : Extent{value.getHeight(), value.getWidth()};
 }
 
 void Parameter::bind(std::string_view function, const AnyMatrix& newValue,
@@ -145,21 +160,21 @@ std::vector<KeptState> Parameter::statesFor(std::string_view function, const Alg
   const ElementType wide = arithmeticType(type());
   const bool stochastic = storage == Storage::kStochastic;
   const size_t height = value.getHeight();
-  const Extent elements = meanGrad ? Extent{1, range.size()} : Extent{height, value.getWidth()};
+  const Extent elements = stateExtent();
   const bool heldElsewhere = range.size() < value.getElementCnt();
 
   std::vector<KeptState> kept;
   const auto keep = [&](const State& state, Extent extent, ElementType stored) {
     const AnyMatrix* const old = findState(state.name);
     kept.push_back({state, old != nullptr ? *old
-                                          : freshState(function, startOf(algorithm, state), extent,
-                                                       stored, value.device())});
+                                          : freshState(function, state, startOf(algorithm, state),
+                                                       extent, stored, value.device())});
   };
   for (const State& state : declaration.states) {
     if (state.per != Per::kElement || !(needs(algorithm, state) || alsoKeep(state))) continue;
-    keep(state, elements, stochastic && !state.wide ? type() : wide);
+    keep(state, elements, typeOf(state));
   }
-  if (is16Bit(type()) && !stochastic) keep({kMaster}, elements, wide);
+  if (is16Bit(type()) && !stochastic) keep({.name = kMaster, .wide = true}, elements, wide);
   for (const State& state : declaration.states) {
     if (state.per == Per::kTensor) keep(state, {1, 1}, state.wide ? ElementType::kDouble : wide);
     if (!isPerLine(state) || (state.per == Per::kRow && isVector())) continue;
@@ -180,7 +195,7 @@ void Parameter::syncMaster() const {
 }
 
 void Parameter::restartAverage() const {
-  if (const AnyMatrix* average = findState(kAverage.name)) fill(*average, kAverage.start);
+  if (const AnyMatrix* average = findState(kAverage.name)) fillState(*average, kAverage.start);
 }
 
 View Parameter::gradRows(size_t count) const {
@@ -220,6 +235,7 @@ TensorEntry Parameter::entry(const Algorithm& algorithm) const {
                     .hasGrad = hasGrad || table,  // a table counts every step
                     .sparse = table != nullptr,
                     .storage = storage,
+                    .mixed = isMixed(),
                     .algorithm = &declaration,
                     .options = entryOptionsOf(options),
                     .noiseKey = nameHash,
@@ -240,6 +256,7 @@ TensorEntry Parameter::entry(const Algorithm& algorithm) const {
     }
     if (state.per != Per::kElement) continue;
     if (findState(state.name) == nullptr) entry.absent |= 1U << operands;
+    if (state.nonNegative) entry.nonNegative |= 1U << operands;
     entry.state[operands++] = viewNamed(state.name);
   }
   if (factored)

@@ -44,6 +44,8 @@ struct Parameter {
   size_t group = 0;
   ParameterOptions options{};
   Storage storage = Storage::kPlain;
+  /// What was asked for, by its own options or else by the optimizer's.
+  StateStorage stateStorage = StateStorage::kDefault;
   std::vector<KeptState> states{};
   Master master = Master::kTaken;
   /// Whether its rows and columns are those of its shape's last two sizes, and not the value's.
@@ -68,6 +70,13 @@ struct Parameter {
   /// How many numbers the state has over all processes.
   size_t countOf(const State& state) const;
   const AnyMatrix* findState(std::string_view stateName) const;
+  /// That of its state per element, but for what a state itself declares. Never kDefault.
+  StateStorage storageOfState() const;
+  bool isMixed() const;
+  /// What state per element is stored as: kInt32 stands for blocks.
+  ElementType typeOf(const State& state) const;
+  /// Of state per element, as floats.
+  Extent stateExtent() const;
 
   /// Takes a value and, unless it is null, a gradient that fits it.
   void bind(std::string_view function, const AnyMatrix& newValue, const AnyMatrix* newGrad);
@@ -99,8 +108,5 @@ struct Parameter {
 };
 
 TensorEntry::Options entryOptionsOf(const ParameterOptions& options);
-
-AnyMatrix freshState(std::string_view function, double start, Extent extent, ElementType type,
-                     Device device);
 
 }  // namespace gradstep::detail

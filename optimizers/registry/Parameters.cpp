@@ -43,7 +43,8 @@ void share(std::string_view function, const Registry& registry, Parameter& param
                           ? costOfProducts(parameter.value.getHeight(), parameter.value.getWidth())
                           : costOfPasses(count);
   const bool whole = algorithm.wholeMatrix != nullptr || algorithm.lineOperands > 0;
-  parameter.placement = whole ? registry.policy.whole(cost) : registry.policy.cut();
+  const size_t grain = parameter.isMixed() ? Block::kSize : 1;
+  parameter.placement = whole ? registry.policy.whole(cost) : registry.policy.cut(grain);
   parameter.range =
       parameter.placement.partOf(count, registry.transport->rank(), registry.transport->size());
   parameter.meanGrad = allocateMatrix(function, 1, parameter.range.size(),
@@ -120,6 +121,8 @@ void Optimizer::addAny(std::string_view name, const AnyMatrix& value, const AnyM
   parameter.options = options;
   parameter.options.group.clear();
   parameter.storage = storageFor(parameter.type(), r.rounding);
+  parameter.stateStorage =
+      options.stateStorage == StateStorage::kDefault ? r.stateStorage : options.stateStorage;
   if (sparse) parameter.table = std::make_shared<SparseTable>(value.device(), value.getHeight());
 
   const Algorithm& chosen = r.algorithmOf(parameter);
@@ -178,8 +181,11 @@ void Optimizer::setOptions(std::string_view name, const ParameterOptions& option
   Registry& r = registry();
   Parameter& parameter = r.parameter(kName, name);
   if ((!options.group.empty() && options.group != r.groups[parameter.group].name) ||
-      (!options.shape.empty() && options.shape != parameter.shape())) {
-    fail(kName, {"the group and the shape of ", inQuotes(name), " were fixed when it was added"});
+      (!options.shape.empty() && options.shape != parameter.shape()) ||
+      (options.stateStorage != StateStorage::kDefault &&
+       options.stateStorage != parameter.stateStorage)) {
+    fail(kName, {"the stateStorage, the group and the shape of ", inQuotes(name),
+                 " were fixed when it was added"});
   }
   parameter.checkOptions(kName, r.algorithmOf(parameter), options);
   if (!r.entriesStale) r.tables.setOptions(parameter.index, entryOptionsOf(options));
@@ -194,40 +200,6 @@ void Optimizer::syncFromValues() {
 void Optimizer::syncFromValues(std::string_view name) {
   registry().checkTraining(kSync);
   sync(registry().parameter(kSync, name));
-}
-
-AnyMatrix Optimizer::anyState(std::string_view name, std::string_view stateName,
-                              ElementType type) const {
-  constexpr std::string_view kName = "Optimizer::state";
-  const Parameter& parameter = registry().parameter(kName, name);
-  const AnyMatrix* const state = parameter.findState(stateName);
-  if (state == nullptr) {
-    fail(kName, {inQuotes(name), " has no state ", inQuotes(stateName), "; it keeps ",
-                 listOf(stateNames(name))});
-  }
-  if (viewOf(*state).type != type) {
-    fail(kName, {inQuotes(stateName), " of ", inQuotes(name), " is ", nameOf(viewOf(*state).type),
-                 ", not ", nameOf(type), ": name its type, as in state<double>(...)"});
-  }
-  if (stateName == kMaster && parameter.master != Master::kTaken) parameter.syncMaster();
-  return *state;
-}
-
-std::vector<std::string> Optimizer::stateNames(std::string_view name) const {
-  std::vector<std::string> names;
-  for (const KeptState& state : registry().parameter("Optimizer::stateNames", name).states) {
-    names.emplace_back(state.declared.name);
-  }
-  return names;
-}
-
-size_t Optimizer::stateBytes() const {
-  size_t bytes = 0;
-  for (const Parameter& parameter : registry().parameters) {
-    for (const KeptState& state : parameter.states) bytes += viewOf(state.matrix).bytes();
-    if (parameter.training) bytes += viewOf(parameter.training->matrix).bytes();
-  }
-  return bytes;
 }
 
 }  // namespace gradstep

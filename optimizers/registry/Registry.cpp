@@ -18,7 +18,10 @@ void checkName(std::string_view function, const Algorithm& algorithm) {
 }  // namespace
 
 Registry::Registry(const Algorithm& algorithm, const OptimizerOptions& chosen, size_t ranks)
-    : rounding(chosen.rounding), tables("Optimizer", Device::cpu()), policy(ranks) {
+    : rounding(chosen.rounding),
+      stateStorage(chosen.stateStorage),
+      tables("Optimizer", Device::cpu()),
+      policy(ranks) {
   tables.setClock({.seed = chosen.seed});
   addGroup("Optimizer", kDefaultGroup, algorithm);
 }
@@ -96,8 +99,10 @@ size_t Registry::workBytesFor(const TensorEntry& entry) const {
   size_t count = 1;
   for (size_t i = 0; i < members.size() && count < most; ++i) {
     const Parameter& other = *members[i];
-    const TensorEntry outline{
-        .range = other.range, .group = entry.group, .value = viewOf(other.value)};
+    const TensorEntry outline{.range = other.range,
+                              .group = entry.group,
+                              .mixed = other.isMixed(),
+                              .value = viewOf(other.value)};
     if (other.slot != entry.slot && stackTogether(outline, entry)) ++count;
   }
   return wholeMatrixBytes(entry, count);

@@ -37,6 +37,7 @@ struct Registry {
   Claims claims;
 
   Rounding rounding;
+  StateStorage stateStorage;
   Schedule schedule;
   bool hasScaler = false;
   std::optional<double> averageDecay;

@@ -3,6 +3,7 @@
 #include "gradstep/matrix/detail/Copy.h"
 #include "gradstep/optimizers/Optimizer.h"
 #include "gradstep/optimizers/registry/Registry.h"
+#include "gradstep/optimizers/registry/StoredState.h"
 
 namespace gradstep {
 
@@ -13,20 +14,12 @@ namespace {
 constexpr std::string_view kName = "Optimizer::resize";
 constexpr int64_t kFresh = -1;
 
-AnyMatrix copyOn(Device device, const AnyMatrix& matrix) {
-  if (matrix.device() == device) return matrix;
-  const View& view = viewOf(matrix);
-  AnyMatrix copy = allocateMatrix(kName, view.height, view.width, view.type, device);
-  copyElements(viewOf(copy), view);
-  return copy;
-}
-
 std::vector<int64_t> checkedRows(const AnyMatrix& rows, size_t oldHeight, size_t newHeight) {
   if (rows.getElementCnt() != newHeight) {
     fail(kName,
          {"rows has ", rows.getElementCnt(), " indices, but value has ", newHeight, " rows"});
   }
-  const AnyMatrix onHost = copyOn(Device::cpu(), rows);
+  const AnyMatrix onHost = copyOn(kName, Device::cpu(), rows);
   std::vector<int64_t> sources(newHeight);
   for (size_t i = 0; i < newHeight; ++i) {
     sources[i] = indexAt(viewOf(onHost), i);
@@ -59,20 +52,25 @@ std::optional<size_t> numbersPerRow(const State& state, const Parameter& old,
                textOf(next.shape()), ", and its state ", inQuotes(state.name), " cannot follow"});
 }
 
-/// State per line is one row itself.
-AnyMatrix rearranged(const KeptState& state, double start, size_t width,
-                     std::span<const int64_t> sources) {
-  const AnyMatrix old = copyOn(Device::cpu(), state.matrix);
-  const View& from = viewOf(old);
-  const Extent extent =
-      isPerLine(state.declared) ? Extent{1, sources.size() * width} : Extent{sources.size(), width};
-  const AnyMatrix fresh = freshState(kName, start, extent, from.type, Device::cpu());
+/// State per line is one row itself. That per element may change its storage with its size.
+AnyMatrix rearranged(const KeptState& state, const Parameter& old, const Parameter& next,
+                     double start, size_t width, std::span<const int64_t> sources) {
+  const State& declared = state.declared;
+  const bool perLine = isPerLine(declared);
+  const ElementType wide = perLine ? viewOf(state.matrix).type : arithmeticType(old.type());
+  const AnyMatrix numbers = converted(
+      kName, declared, state.matrix,
+      perLine ? Extent{1, state.matrix.getWidth()} : old.stateExtent(), wide, Device::cpu());
+  const Extent extent = perLine ? Extent{1, sources.size() * width} : next.stateExtent();
+  const AnyMatrix fresh = freshState(kName, declared, start, extent, wide, Device::cpu());
   for (size_t i = 0; i < sources.size() && width > 0; ++i) {
     if (sources[i] == kFresh) continue;
     std::memcpy(viewOf(fresh).addressOf(i * width),
-                from.addressOf(static_cast<size_t>(sources[i]) * width), width * sizeOf(from.type));
+                viewOf(numbers).addressOf(static_cast<size_t>(sources[i]) * width),
+                width * sizeOf(wide));
   }
-  return copyOn(state.matrix.device(), fresh);
+  return converted(kName, declared, fresh, extent, perLine ? wide : next.typeOf(declared),
+                   state.matrix.device());
 }
 
 /// The new height takes the place of the leading sizes that made up the old one.
@@ -121,7 +119,8 @@ void Optimizer::resizeAny(std::string_view name, const AnyMatrix& value, const A
   if (next.table) next.table = std::make_shared<SparseTable>(value.device(), value.getHeight());
   for (KeptState& state : next.states) {
     if (const auto width = numbersPerRow(state.declared, parameter, next))
-      state.matrix = rearranged(state, startOf(chosen, state.declared), *width, sources);
+      state.matrix =
+          rearranged(state, parameter, next, startOf(chosen, state.declared), *width, sources);
   }
   next.makeRowSums(kName);
   Tables::Room room = r.room;

@@ -34,7 +34,8 @@ struct Definition<Adagrad> : DefinitionBase {
       {"epsilon", &Adagrad::epsilon, kNonNegative},
       {"momentum", &Adagrad::momentum, kUnitInterval},
       {"weightDecay", &Adagrad::weightDecay, kNonNegative, Role::kDecay}};
-  static constexpr State kStates[]{detail::kMomentumState, {.name = "accum", .nonNegative = true}};
+  static constexpr State kStates[]{detail::kMomentumState,
+                                   {.name = "accum", .nonNegative = true, .fine = true}};
   static constexpr SparseRows kSparse = SparseRows::kLazy;
 
   template <class T>

@@ -34,11 +34,13 @@ struct AdamRule {
 template <class T>
 struct AmsgradRule {
   AdamRule<T> adam;
-  T memory;  // the most of vMax that counts: infinity, or 0 while the setting is off
+  T remembers;  // 0 or 1
 
   GRADSTEP_HD T step(T g, T& m, T& v, T& vMax) const {
     adam.advance(g, m, v);
-    vMax = larger(atMost(vMax, memory), v);
+    // The test for 0 changes nothing, but where vMax is not kept it lets the compiler drop the
+    // rest.
+    vMax = remembers == 0 || vMax == 0 ? v : larger(v, vMax);
     return adam.stepFor(m, vMax);
   }
 };
@@ -105,8 +107,7 @@ struct Definition<Adam> : DefinitionBase {
 
   template <class T>
   GRADSTEP_HD static detail::DecayedAdamRule<T> rule(const Adam& s, const StepContext& c) {
-    return {T(c.decay),
-            {detail::correctedAdamRule<T>(s, c, c.rate), s.amsgrad ? detail::kInfinity<T> : 0}};
+    return {T(c.decay), {detail::correctedAdamRule<T>(s, c, c.rate), T(s.amsgrad ? 1 : 0)}};
   }
 };
 

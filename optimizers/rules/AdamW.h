@@ -27,7 +27,7 @@ struct Definition<AdamW> : DefinitionBase {
   template <class T>
   GRADSTEP_HD static detail::AdamWRule<T> rule(const AdamW& s, const StepContext& c) {
     return {T(c.rate * c.decay),
-            {detail::correctedAdamRule<T>(s, c, c.rate), s.amsgrad ? detail::kInfinity<T> : 0}};
+            {detail::correctedAdamRule<T>(s, c, c.rate), T(s.amsgrad ? 1 : 0)}};
   }
 };
 

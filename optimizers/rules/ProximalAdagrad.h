@@ -27,7 +27,7 @@ struct Definition<ProximalAdagrad> : DefinitionBase {
       {"learningRate", &ProximalAdagrad::learningRate, kNonNegative, Role::kRate},
       {"l1", &ProximalAdagrad::l1, kNonNegative},
       {"l2", &ProximalAdagrad::l2, kNonNegative}};
-  static constexpr State kStates[]{{.name = "moment", .nonNegative = true}};
+  static constexpr State kStates[]{{.name = "moment", .nonNegative = true, .fine = true}};
   static constexpr SparseRows kSparse = SparseRows::kLazy;
 
   template <class T>

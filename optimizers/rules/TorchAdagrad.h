@@ -31,7 +31,7 @@ struct Definition<TorchAdagrad> : DefinitionBase {
       {"epsilon", &TorchAdagrad::epsilon, kNonNegative},
       {"maximize", &TorchAdagrad::maximize, kFinite, Role::kMaximize}};
   static constexpr State kStates[]{
-      {.name = "accum", .nonNegative = true, .startFrom = "initialAccumulatorValue"}};
+      {.name = "accum", .nonNegative = true, .startFrom = "initialAccumulatorValue", .fine = true}};
   static constexpr SparseRows kSparse = SparseRows::kLazy;
 
   template <class T>

@@ -15,10 +15,13 @@ struct Placement {
   bool whole = false;
   /// Of a step on it, if it is whole.
   double cost = 0;
+  /// Parts begin at multiples of this.
+  size_t grain = 1;
 
   Range partOf(size_t count, size_t rank, size_t ranks) const {
     if (whole) return {0, rank == firstRank ? count : 0};
-    return evenPart(count, ranks, (rank + ranks - firstRank) % ranks);
+    const Range grains = evenPart(ceilDiv(count, grain), ranks, (rank + ranks - firstRank) % ranks);
+    return {atMost(grains.begin * grain, count), atMost(grains.end * grain, count)};
   }
 };
 
@@ -36,9 +39,11 @@ class ShardingPolicy {
  public:
   explicit ShardingPolicy(size_t ranks) : loads_(ranks) {}
 
-  /// An even cut. The spare elements go round the ranks, so that over a whole model the shares
-  /// differ by at most one element.
-  Placement cut() const { return {elementsCut_ % loads_.size()}; }
+  /// An even cut. The spare grains go round the ranks, so that over a whole model the shares differ
+  /// by at most one grain, if all are of a size.
+  Placement cut(size_t grain) const {
+    return {.firstRank = grainsCut_ % loads_.size(), .grain = grain};
+  }
 
   /// The rank that has the least such work so far.
   Placement whole(double cost) const {
@@ -48,13 +53,13 @@ class ShardingPolicy {
 
   void add(Placement placement, size_t elements) {
     loads_[placement.firstRank] += placement.cost;
-    if (!placement.whole) elementsCut_ += elements;
+    if (!placement.whole) grainsCut_ += ceilDiv(elements, placement.grain);
   }
 
   void remove(Placement placement) { loads_[placement.firstRank] -= placement.cost; }
 
  private:
-  size_t elementsCut_ = 0;
+  size_t grainsCut_ = 0;
   std::vector<double> loads_;
 };
 

@@ -120,8 +120,12 @@ struct TensorEntry {
   bool hasGrad = true;
   bool sparse = false;
   Storage storage = Storage::kPlain;
+  /// Whether it is dense, and its state's storage is another than the mode's own.
+  bool mixed = false;
   /// Bit i is set if state i is not kept.
   uint8_t absent = 0;
+  /// And here, if it is never negative.
+  uint8_t nonNegative = 0;
 
   /// A GPU only compares it.
   const Declaration* algorithm = nullptr;
@@ -140,6 +144,7 @@ struct TensorEntry {
   int64_t* lastStep = nullptr;  ///< the tensor's age when each row was last touched, or 0
 
   GRADSTEP_HD bool isDouble() const { return value.type == ElementType::kDouble; }
+  GRADSTEP_HD bool isSigned(size_t index) const { return (nonNegative >> index & 1U) == 0; }
 
   /// What an update starts from: the master copy if there is one, and otherwise the value.
   GRADSTEP_HD Source weights() const {

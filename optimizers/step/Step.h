@@ -20,11 +20,12 @@ struct StepRequest {
   double lossScale = 1;
 };
 
-/// The tensors of one algorithm and arithmetic type, which one kernel serves. Those of other
-/// batches may lie among them.
+/// The tensors of one algorithm and arithmetic type, mixed or not, which one kernel serves. Those
+/// of other batches may lie among them.
 struct Batch {
   const Declaration* algorithm;
   bool isDouble;
+  bool mixed;
   Range tensors;
   Range chunks;
   bool anyDense;
@@ -36,13 +37,13 @@ struct Batch {
   uint32_t stack = 0;
 
   static Batch of(const TensorEntry& tensor, size_t index) {
-    return {tensor.algorithm, tensor.isDouble(), {index, index + 1}, tensor.chunks,
-            !tensor.sparse,   tensor.sparse,     tensor.absent};
+    return {tensor.algorithm, tensor.isDouble(), tensor.mixed,  {index, index + 1},
+            tensor.chunks,    !tensor.sparse,    tensor.sparse, tensor.absent};
   }
 
   GRADSTEP_HD bool holds(const TensorEntry& tensor) const {
     return tensor.algorithm == algorithm && tensor.isDouble() == isDouble &&
-           (stack == 0 || tensor.stack == stack);
+           tensor.mixed == mixed && (stack == 0 || tensor.stack == stack);
   }
 
   /// Takes in a later tensor.

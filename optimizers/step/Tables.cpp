@@ -14,7 +14,7 @@ Tables::Tables(std::string_view function, Device device)
 
 void Tables::reserve(std::string_view function, const Room& room) {
   makeRoom(scheduleTables_, room.groups);
-  makeRoom(batches_, 2 * room.groups);
+  makeRoom(batches_, 3 * room.groups);
   makeRoom(stacks_, room.workBytes > 0 ? room.slots : 0);
   Arrays grown = arrays_;
   grown.groups.reserve(function, room.groups);

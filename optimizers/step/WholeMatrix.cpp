@@ -67,8 +67,8 @@ size_t mostStacked(const TensorEntry& tensor) {
 }
 
 bool stackTogether(const TensorEntry& a, const TensorEntry& b) {
-  return a.group == b.group && a.isDouble() == b.isDouble() && a.range.size() == b.range.size() &&
-         a.value.width == b.value.width;
+  return a.group == b.group && a.isDouble() == b.isDouble() && a.mixed == b.mixed &&
+         a.range.size() == b.range.size() && a.value.width == b.value.width;
 }
 
 size_t wholeMatrixBytes(const TensorEntry& tensor, size_t count) {

@@ -1,0 +1,106 @@
+// Optimizer's calls that look at state, and change it.
+
+#include "gradstep/matrix/detail/Copy.h"
+#include "gradstep/optimizers/Optimizer.h"
+#include "gradstep/optimizers/registry/Registry.h"
+#include "gradstep/optimizers/registry/StoredState.h"
+
+namespace gradstep {
+
+using namespace detail;
+
+namespace {
+
+std::vector<std::string> namesOf(const std::vector<KeptState>& states) {
+  std::vector<std::string> names;
+  names.reserve(states.size());
+  for (const KeptState& state : states) names.emplace_back(state.declared.name);
+  return names;
+}
+
+const KeptState& stateOf(std::string_view function, const Parameter& parameter,
+                         std::string_view stateName) {
+  if (stateName == kMaster && parameter.master != Master::kTaken) parameter.syncMaster();
+  for (const KeptState& state : parameter.states) {
+    if (state.declared.name == stateName) return state;
+  }
+  fail(function, {inQuotes(parameter.name), " has no state ", inQuotes(stateName), "; it keeps ",
+                  listOf(namesOf(parameter.states))});
+}
+
+/// Of the numbers that it stands for.
+Extent extentOf(std::string_view function, const Parameter& parameter, const KeptState& state) {
+  if (state.declared.name == kLastStep)
+    fail(function, {"lastStep holds whole numbers: use state<int64_t>(...)"});
+  return state.declared.per == Per::kElement
+             ? parameter.stateExtent()
+             : Extent{state.matrix.getHeight(), state.matrix.getWidth()};
+}
+
+}  // namespace
+
+AnyMatrix Optimizer::anyState(std::string_view name, std::string_view stateName,
+                              ElementType type) const {
+  constexpr std::string_view kName = "Optimizer::state";
+  const KeptState& state = stateOf(kName, registry().parameter(kName, name), stateName);
+  const View& view = viewOf(state.matrix);
+  if (holdsBlocks(view)) {
+    fail(kName, {inQuotes(stateName), " of ", inQuotes(name),
+                 " is in 8-bit blocks: use readState and writeState"});
+  }
+  if (view.type != type) {
+    fail(kName, {inQuotes(stateName), " of ", inQuotes(name), " is ", nameOf(view.type), ", not ",
+                 nameOf(type), ": name its type, as in state<double>(...), or use readState"});
+  }
+  return state.matrix;
+}
+
+AnyMatrix Optimizer::readAnyState(std::string_view name, std::string_view stateName,
+                                  ElementType type) const {
+  constexpr std::string_view kName = "Optimizer::readState";
+  const Parameter& parameter = registry().parameter(kName, name);
+  const KeptState& state = stateOf(kName, parameter, stateName);
+  const Extent extent = extentOf(kName, parameter, state);
+  registry().tables.wait();
+  return converted(kName, state.declared, state.matrix, extent, type, state.matrix.device());
+}
+
+void Optimizer::writeAnyState(std::string_view name, std::string_view stateName,
+                              const AnyMatrix& numbers) {
+  constexpr std::string_view kName = "Optimizer::writeState";
+  const Parameter& parameter = registry().parameter(kName, name);
+  const KeptState& state = stateOf(kName, parameter, stateName);
+  const Extent extent = extentOf(kName, parameter, state);
+  if (numbers.getHeight() != extent.height || numbers.getWidth() != extent.width) {
+    fail(kName, {inQuotes(stateName), " of ", inQuotes(name), " is ", extent.height, " x ",
+                 extent.width, ", but numbers is ", shapeOf(viewOf(numbers))});
+  }
+  const AnyMatrix onHost =
+      converted(kName, state.declared, numbers, extent, viewOf(numbers).type, Device::cpu());
+  for (size_t i = 0; state.declared.nonNegative && i < onHost.getElementCnt(); ++i) {
+    if (const auto x = viewOf(onHost).load<double>(i); x < 0) {
+      fail(kName, {inQuotes(stateName), " of ", inQuotes(name), " cannot be negative, but element ",
+                   i, " is ", x});
+    }
+  }
+  const View& stored = viewOf(state.matrix);
+  const AnyMatrix packed =
+      converted(kName, state.declared, onHost, extent, stored.type, Device::cpu());
+  registry().tables.wait();
+  copyElements(stored, viewOf(packed));
+}
+
+std::vector<std::string> Optimizer::stateNames(std::string_view name) const {
+  return namesOf(registry().parameter("Optimizer::stateNames", name).states);
+}
+
+size_t Optimizer::stateBytes() const {
+  size_t bytes = 0;
+  for (const Parameter& parameter : registry().parameters) {
+    for (const KeptState& state : parameter.states) bytes += viewOf(state.matrix).bytes();
+    if (parameter.training) bytes += viewOf(parameter.training->matrix).bytes();
+  }
+  return bytes;
+}
+
+}  // namespace gradstep
