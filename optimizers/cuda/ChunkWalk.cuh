@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gradstep/matrix/cuda/Pack.cuh"
+#include "gradstep/optimizers/cuda/Cursor.cuh"
 #include "gradstep/optimizers/cuda/LineCursor.cuh"
 #include "gradstep/optimizers/step/Step.h"
 
@@ -41,35 +41,6 @@ template <class S, class T, class Mode, size_t kIndex>
 using StateCodecOf = std::conditional_t<(kWideOperands<S> >> kIndex & 1U) != 0, codecs::Nearest<T>,
                                         typename Mode::State>;
 
-/// An element of a chunk: its number, and how many ends of rows lie before it.
-struct Spot {
-  size_t index;
-  uint32_t rows;
-  bool inChunk;
-};
-
-/// One operand, from the chunk's first element on.
-template <bool kGaps>
-class Cursor {
- public:
-  __device__ Cursor(const View& view, size_t first, size_t row)
-      : gap_(!kGaps || view.contiguous() ? 0 : view.stride - view.width),
-        start_(view.data == nullptr
-                   ? nullptr
-                   : static_cast<char*>(view.data) + (first + row * gap_) * sizeOf(view.type)) {}
-
-  __device__ bool exists() const { return start_ != nullptr; }
-
-  template <class Stored, size_t kLanes>
-  __device__ Pack<Stored, kLanes>& at(Spot spot) const {
-    return packAt<kLanes>(reinterpret_cast<Stored*>(start_) + spot.index + spot.rows * gap_);
-  }
-
- private:
-  size_t gap_;
-  char* start_;
-};
-
 /// A gradient whose type is looked at as the loop runs, so that no loop is made per type.
 struct AnyGradient;
 
@@ -89,10 +60,7 @@ class ChunkWalk<S, T, Mode, Grad, kLanes, std::index_sequence<kState...>> {
         begin_(elements.begin),
         first_(tensor.range.begin + elements.begin),
         count_(static_cast<uint32_t>(elements.size())),
-        row_(kPacked ? 0 : first_ / tensor.value.width),
-        width_(static_cast<uint32_t>(atMost<size_t>(tensor.value.width, count_))),
-        column_(width_ - static_cast<uint32_t>(
-                             atMost<size_t>((row_ + 1) * tensor.value.width - first_, count_))),
+        rows_(tensor.value.width, first_, count_),
         lines_(tensor, first_) {}
 
   /// Calls body(w, g, state...) on each of this thread's elements, widened. With kStores it then
@@ -171,7 +139,7 @@ class ChunkWalk<S, T, Mode, Grad, kLanes, std::index_sequence<kState...>> {
 
   template <bool kGaps>
   __device__ Cursor<kGaps && !kPacked> cursor(const View& view, size_t first) const {
-    return {view, first + begin_, row_};
+    return {view, first + begin_, rows_.first()};
   }
 
   __device__ Round<Spot> spotsFrom(uint32_t first) const {
@@ -179,7 +147,7 @@ class ChunkWalk<S, T, Mode, Grad, kLanes, std::index_sequence<kState...>> {
 #pragma unroll
     for (uint32_t p = 0; p < kPacks; ++p) {
       const uint32_t index = first + p * kHop;
-      spots.of[p] = {first + size_t{p} * kHop, kPacked ? 0 : (column_ + index) / width_,
+      spots.of[p] = {first + size_t{p} * kHop, kPacked ? 0 : rows_.endsBefore(index),
                      p == 0 || index < count_};
     }
     return spots;
@@ -250,11 +218,7 @@ class ChunkWalk<S, T, Mode, Grad, kLanes, std::index_sequence<kState...>> {
   size_t begin_;
   size_t first_;  ///< counted in the whole value
   uint32_t count_;
-  // For operands with gaps between their rows, which all have the value's shape.
-  size_t row_;
-  // A row longer than the chunk is cut down to it from the front, so that 32 bits will do.
-  uint32_t width_;
-  uint32_t column_;
+  ChunkRows rows_;
   LineCursor<T, kLineOperandsOf<S>> lines_;
 };
 

@@ -6,6 +6,7 @@
 #include "gradstep/optimizers/algorithm/Lean.h"
 #include "gradstep/optimizers/cuda/Average.cuh"
 #include "gradstep/optimizers/cuda/ChunkWalk.cuh"
+#include "gradstep/optimizers/cuda/MixedWalk.cuh"
 #include "gradstep/optimizers/cuda/Rows.cuh"
 
 // The kernels that depend on the algorithm. Each is launched over one batch, and passes over the
@@ -93,15 +94,32 @@ __device__ const Made& madeForBlock(const Arguments&... arguments) {
   return *reinterpret_cast<const Made*>(room);
 }
 
+/// A kernel is made for each arithmetic type, and one more for mixed tensors, whose walk wants more
+/// registers. `Kind` is the type, or this.
+struct Mixed;
+template <class Kind>
+using ArithmeticOf = std::conditional_t<std::is_same_v<Kind, Mixed>, float, Kind>;
+template <class S>
+inline constexpr unsigned kResidentBlocks<S, Mixed> = 2;
+
+template <class S, class Kind, class Body>
+__device__ typename Body::Sums walk(const ChunkWork<Body>& work) {
+  if constexpr (std::is_same_v<Kind, Mixed>) {
+    return runLoop<MixedWalk<S>>(work, 0, static_cast<uint32_t>(work.elements.size()));
+  } else {
+    return walkChunk<S, Kind>(work);
+  }
+}
+
 /// One block per chunk.
-template <class S, class T>
-__global__ void __launch_bounds__(kBlockSize, (kResidentBlocks<S, T>))
+template <class S, class Kind>
+__global__ void __launch_bounds__(kBlockSize, (kResidentBlocks<S, Kind>))
     directionKernel(const Step step, const Batch batch) {
   const size_t chunk = batch.chunks.begin + blockIdx.x;
   const TensorEntry& tensor = tensorOfChunk(step, batch.tensors, chunk);
   if (!batch.holds(tensor) || !tensor.hasGrad || !step.updates()) return;
-  const auto sums =
-      walkChunk<S, T>(madeForBlock<ChunkWork<MeasureDirection<S, T>>>(step, tensor, chunk));
+  using Work = ChunkWork<MeasureDirection<S, ArithmeticOf<Kind>>>;
+  const auto sums = walk<S, Kind>(madeForBlock<Work>(step, tensor, chunk));
   const SumSquares values = sumInBlock(sums.values);
   const SumSquares directions = sumInBlock(sums.directions);
   if (threadIdx.x != 0) return;
@@ -143,8 +161,8 @@ struct ChunkUpdate {
 };
 
 /// One block per chunk.
-template <class S, class T, bool kOpening>
-__global__ void __launch_bounds__(kBlockSize, (kResidentBlocks<S, T>))
+template <class S, class Kind, bool kOpening>
+__global__ void __launch_bounds__(kBlockSize, (kResidentBlocks<S, Kind>))
     updateKernel(const Step step, const Batch batch) {
   const size_t chunk = batch.chunks.begin + blockIdx.x;
   const TensorEntry& tensor = tensorOfChunk(step, batch.tensors, chunk);
@@ -154,18 +172,20 @@ __global__ void __launch_bounds__(kBlockSize, (kResidentBlocks<S, T>))
       zeroElements(tensor.grad, tensor.elementsOf(chunk));
     return;
   }
-  const auto& [work, average] = madeForBlock<ChunkUpdate<S, T, kOpening>>(step, tensor, chunk);
-  if (tensor.hasGrad) walkChunk<S, T>(work);
+  const auto& [work, average] =
+      madeForBlock<ChunkUpdate<S, ArithmeticOf<Kind>, kOpening>>(step, tensor, chunk);
+  if (tensor.hasGrad) walk<S, Kind>(work);
   average.advance();
 }
 
 /// Updates one element of a sparse table. Its state is the optimizer's own, and has no gaps.
 template <class S, class T, class Mode, class Rule, size_t... kState>
 __device__ void updateInTable(const TensorEntry& table, size_t row, size_t col, T g,
-                              const Rule& rule, const RoundingNoise& noise,
+                              const Rule& rule, const RoundingNoise& source,
                               std::index_sequence<kState...> /*all*/) {
   const size_t i = row * table.value.width + col;
-  const uint32_t hash = noise.hashOf(static_cast<uint32_t>(i / 2));
+  const std::conditional_t<std::is_same_v<Mode, StochasticMode>, RoundingNoise, LapNoise> noise(
+      source);
   const auto load = [&](auto codec, const View& view, size_t at) {
     using Codec = decltype(codec);
     return view.data == nullptr ? T{0}
@@ -174,19 +194,26 @@ __device__ void updateInTable(const TensorEntry& table, size_t row, size_t col, 
   const auto store = [&](auto codec, const View& view, size_t at, T x, unsigned operand) {
     using Codec = decltype(codec);
     if (view.data == nullptr) return;
-    static_cast<typename Codec::Stored*>(view.data)[at] =
-        Codec::narrow(x, RoundingNoise::ofElement(hash, operand, i % 2 != 0));
+    static_cast<typename Codec::Stored*>(view.data)[at] = Codec::narrow(x, noise.of(i, operand));
+  };
+  // A table's state is in bfloat16 at the narrowest.
+  using Narrow =
+      std::conditional_t<std::is_same_v<T, float>, codecs::Stochastic, codecs::Nearest<T>>;
+  [[maybe_unused]] const auto loadState = [&](const View& view) -> T {
+    return view.type == kTypeOf<T> ? load(codecs::Nearest<T>{}, view, i) : load(Narrow{}, view, i);
+  };
+  [[maybe_unused]] const auto storeState = [&](const View& view, T x, unsigned operand) {
+    view.type == kTypeOf<T> ? store(codecs::Nearest<T>{}, view, i, x, operand)
+                            : store(Narrow{}, view, i, x, operand);
   };
   const View& weights = table.weights().view;
   T w = load(typename Mode::Weights{}, weights, row * weights.stride + col);
-  [[maybe_unused]] T state[]{load(StateCodecOf<S, T, Mode, kState>{}, table.state[kState], i)...,
-                             0};
+  [[maybe_unused]] T state[]{loadState(table.state[kState])..., 0};
   rule(w, g, state[kState]...);
   store(typename Mode::Weights{}, weights, row * weights.stride + col, w, 0);
   if constexpr (Mode::kHasMaster)
     store(typename Mode::Value{}, table.value, row * table.value.stride + col, w, 0);
-  (store(StateCodecOf<S, T, Mode, kState>{}, table.state[kState], i, state[kState], kState + 1),
-   ...);
+  (storeState(table.state[kState], state[kState], kState + 1), ...);
 }
 
 /// Advances a table's state per row, if it has any, and returns the rule for that row's elements.
@@ -242,6 +269,10 @@ __global__ void __launch_bounds__(kBlockSize, (kResidentBlocks<S, T>))
 
 template <class S>
 void measureDirection(const Step& step, const Batch& batch) {
+  if constexpr (kMayBeMixed<S>) {
+    if (batch.mixed)
+      return launch(step.device, {batch.chunks.size()}, directionKernel<S, Mixed>, step, batch);
+  }
   launch(step.device, {batch.chunks.size()},
          batch.isDouble ? directionKernel<S, double> : directionKernel<S, float>, step, batch);
 }
@@ -265,6 +296,11 @@ void updateDense(const Step& step, const Batch& batch) {
     // A graph must be ready for settings that come to need the state.
     if ((batch.absent & kRareStates<S>) != 0 && !gpuMemory().capturing(step.device))
       return updateDense<Lean<S>, kOpening>(step, batch);
+  }
+  if constexpr (kMayBeMixed<S>) {
+    if (batch.mixed)
+      return launch(step.device, {batch.chunks.size()}, updateKernel<S, Mixed, kOpening>, step,
+                    batch);
   }
   launch(step.device, {batch.chunks.size()},
          batch.isDouble ? updateKernel<S, double, kOpening> : updateKernel<S, float, kOpening>,

@@ -61,13 +61,14 @@ class Block {
     return anyVote_;
   }
 
-  double shuffleDown(double value, unsigned distance) {
+  /// What that lane offers, or the caller's own value if there is no such lane.
+  double shuffle(unsigned mask, double value, unsigned lane) {
+    if (mask != 0xffffffffU) crash("only shuffles of a whole warp are emulated");
     Thread& me = threads_[threadIdx.x];
     const unsigned slot = me.shuffles++ % 2;
     me.offered[slot] = value;
     wait(Waits::kForWarp);
-    return me.index % kWarp + distance < kWarp ? threads_[me.index + distance].offered[slot]
-                                               : value;
+    return lane < kWarp ? threads_[me.index / kWarp * kWarp + lane].offered[slot] : value;
   }
 
  private:
@@ -147,6 +148,10 @@ int __syncthreads_or(int predicate) { return running->vote(predicate != 0) ? 1 :
 void __syncwarp() { running->wait(emulator::Waits::kForWarp); }
 
 double __shfl_down_sync(unsigned mask, double value, unsigned distance) {
-  if (mask != 0xffffffffU) emulator::crash("only shuffles of a whole warp are emulated");
-  return running->shuffleDown(value, distance);
+  return running->shuffle(mask, value, threadIdx.x % emulator::kWarp + distance);
+}
+
+unsigned __shfl_xor_sync(unsigned mask, unsigned value, int lanes) {
+  const unsigned lane = threadIdx.x % emulator::kWarp ^ static_cast<unsigned>(lanes);
+  return static_cast<unsigned>(running->shuffle(mask, value, lane));
 }

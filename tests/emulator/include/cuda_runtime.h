@@ -36,6 +36,7 @@ double __shfl_down_sync(unsigned mask, double value, unsigned distance);
 inline float __shfl_down_sync(unsigned mask, float value, unsigned distance) {
   return static_cast<float>(__shfl_down_sync(mask, double{value}, distance));
 }
+unsigned __shfl_xor_sync(unsigned mask, unsigned value, int lanes);
 
 enum cudaError_t {
   cudaSuccess,
