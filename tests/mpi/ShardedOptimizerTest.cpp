@@ -166,6 +166,50 @@ TYPED_TEST(Sharded, TheSameMeanGradientGivesTheBitsOfOneProcess) {
   }
 }
 
+DEVICE_SUITE(ShardedCompactState, FloatPlaces);
+
+TYPED_TEST(ShardedCompactState, GivesTheBitsAndTheFileOfOneProcess) {
+  const SharedDirectory directory;
+  for (const StateStorage storage : {StateStorage::kBfloat16, StateStorage::k8Bit}) {
+    for (const char* name : {"adamw", "adamax", "muon"}) {
+      ShardedOptimizer sharded(MPI_COMM_WORLD, name, 0.05, {.stateStorage = storage});
+      Optimizer alone(name, 0.05, {.stateStorage = storage});
+      const TestModel model(sharded, TypeParam::kPlace), twin(alone, TypeParam::kPlace);
+      for (uint64_t seed = 1; seed <= 3; ++seed) {
+        // Rank 0 has all of the gradient, and the other process its mean as the ranks compute it.
+        model.setGradients(seed);
+        for (size_t i = 0; i < model.tensors.size(); ++i) {
+          BaseMatrix(twin.tensors[i].grad).copyFrom(BaseMatrix(model.tensors[i].grad));
+          BaseMatrix(twin.tensors[i].grad).mulScalar(1.0 / ranks);
+          if (rank > 0) BaseMatrix(model.tensors[i].grad).zero();
+        }
+        sharded.step();
+        alone.step();
+      }
+      EXPECT_EQ(model.values(), twin.values()) << name;
+      sharded.save(directory / "file");
+      EXPECT_TRUE(contentsOf(directory / "file") == snapshotOf(alone)) << name;
+    }
+  }
+}
+
+TYPED_TEST(ShardedCompactState, SwitchesStorageAsOneProcessDoes) {
+  using enum StateStorage;
+  const SharedDirectory directory;
+  for (const auto& [from, to] : {std::pair{kFloat, k8Bit}, {k8Bit, kFloat}, {k8Bit, k8Bit}}) {
+    ShardedOptimizer saver(MPI_COMM_WORLD, AdamW{}, {.stateStorage = from});
+    runSharded(saver, TestModel(saver, TypeParam::kPlace), 1, 2);
+    saver.save(directory / "before");
+    ShardedOptimizer sharded(MPI_COMM_WORLD, AdamW{}, {.stateStorage = to});
+    Optimizer alone(AdamW{}, {.stateStorage = to});
+    const TestModel model(sharded, TypeParam::kPlace), twin(alone, TypeParam::kPlace);
+    sharded.load(directory / "before");
+    alone.load(directory / "before");
+    sharded.save(directory / "after");
+    EXPECT_TRUE(contentsOf(directory / "after") == snapshotOf(alone));
+  }
+}
+
 TYPED_TEST(Sharded, ANanOnOneRankSkipsTheStepOnAll) {
   ShardedOptimizer optimizer(MPI_COMM_WORLD, Lamb{});
   const TestModel model(optimizer, TypeParam::kPlace);

@@ -70,7 +70,8 @@ void expectResumeKeepsBits(const AlgorithmSpec& spec, Place place,
   unbroken.save(directory / "half");
   model.run(unbroken, 4, 6, kClipped);
 
-  Optimizer resumed(spec.defaults ? *spec.defaults : Algorithm(spec.name, 123), {options.rounding});
+  Optimizer resumed(spec.defaults ? *spec.defaults : Algorithm(spec.name, 123),
+                    {.rounding = options.rounding, .stateStorage = options.stateStorage});
   const TestModel other(resumed, place);
   resumed.load(directory / "half");
   other.run(resumed, 4, 6, kClipped);
@@ -163,6 +164,47 @@ TEST_P(AlgorithmProperties, StochasticRoundingFollowsItsFormulaOnAverage) {
       EXPECT_LT(std::abs(bias), 5 * 0x1p-7 / std::sqrt(count));
     }
   });
+}
+
+/// Double ignores the option, so its turn goes to bfloat16 state.
+OptimizerOptions compactFor(Place place) {
+  return {.seed = 5,
+          .stateStorage =
+              place.type == ElementType::kFloat ? StateStorage::k8Bit : StateStorage::kBfloat16};
+}
+
+TEST_P(AlgorithmProperties, CompactStateStaysCloseToItsFormula) {
+  const OptimizerOptions options = compactFor(place);
+  Optimizer optimizer(spec.settings, options);
+  const TestModel model(optimizer, {ElementType::kFloat, place.gpu});
+  Values moved = valuesOf(model.tensors[0].value);
+  const PlainModel plain = trainBoth(spec, optimizer, model);
+  Values error = valuesOf(model.tensors[0].value);
+  for (size_t i = 0; i < error.size(); ++i) {
+    error[i] -= plain.valueOf(0)[i];
+    moved[i] -= plain.valueOf(0)[i];
+  }
+  // Lion's step is a sign, so it is either right or off by all of it.
+  const double allowed = options.stateStorage == StateStorage::k8Bit ? 0.05 : 0.005;
+  EXPECT_LT(norm2(error) / norm2(moved), spec.name == "lion" ? std::sqrt(allowed) : allowed);
+  EXPECT_TRUE(near(model.tensors[3].value, plain.valueOf(3), 3e-6));  // too small to be compacted
+}
+
+TEST_P(AlgorithmProperties, CompactStateKeepsItsBitsOnAnyThreadsDeviceOrResume) {
+  const auto train = [&](bool gpu, size_t longest) {
+    Optimizer optimizer(spec.settings, compactFor(place));
+    const TestModel model(optimizer, {ElementType::kFloat, gpu}, longest);
+    model.run(optimizer, 1, 3);
+    return model.values();
+  };
+  if (!place.gpu) {
+    EXPECT_TRUE(sameOnAnyThreads([&] { return train(false, 50003); }));
+  }
+  if (isElementwise(spec.name)) {
+    const Values expected = train(false, 9001);
+    forEachIsa(place, [&] { EXPECT_EQ(train(place.gpu, 9001), expected); });
+  }
+  expectResumeKeepsBits(spec, narrowed(place), compactFor(place));
 }
 
 TEST_P(AlgorithmProperties, StepsEveryRowOfASparseTableAsADenseOneOrRefusesByName) {
