@@ -76,8 +76,8 @@ Contest fullSequence(const Work& work) {
 void addModelContests(const Setting& setting) {
   const Device device = setting.device;
   const auto make = [device](const AlgorithmSettings& settings, const std::vector<size_t>& sizes,
-                             std::optional<Rounding> narrow = {}) {
-    return std::make_shared<Workload>(settings, sizes, device, narrow);
+                             std::optional<Rounding> narrow = {}, StateStorage storage = {}) {
+    return std::make_shared<Workload>(settings, sizes, device, narrow, storage);
   };
   addContest(setting, "peer/adamw/gpt2", [=] {
     const Work work = make(AdamW{}, gpt2Small());
@@ -92,12 +92,32 @@ void addModelContests(const Setting& setting) {
              [=] { return fullSequence(make(AdamW{}, gpt2Small())); });
   addContest(setting, "peer/adamw-stochastic/gpt2",
              [=] { return stepContest(make(AdamW{}, gpt2Small(), Rounding::kStochastic)); });
-  addContest(setting, "model/adamw-master-copy/gpt2", [=] {
-    const Work narrow = make(AdamW{}, gpt2Small(), Rounding::kMasterCopy);
-    const Work wide = make(AdamW{}, gpt2Small());
-    return Contest{{{"gradstep", [narrow] { narrow->optimizer.step(); }},
-                    {"float", [wide] { wide->optimizer.step(); }}}};
-  });
+  using enum StateStorage;
+  const auto addAgainstFloat = [&](const std::string& name, std::optional<Rounding> narrow,
+                                   StateStorage storage) {
+    addContest(setting, "storage/adamw-" + name + "/gpt2", [=] {
+      const Work compact = make(AdamW{}, gpt2Small(), narrow, storage);
+      const Work wide = make(AdamW{}, gpt2Small());
+      return Contest{{{"gradstep", [compact] { compact->optimizer.step(); }},
+                      {"our float step", [wide] { wide->optimizer.step(); }}}};
+    });
+  };
+  addAgainstFloat("master-copy", Rounding::kMasterCopy, kDefault);
+  addAgainstFloat("bfloat16-state", {}, kBfloat16);
+  addAgainstFloat("8-bit-state", {}, k8Bit);
+  addAgainstFloat("stochastic", Rounding::kStochastic, kDefault);
+  addAgainstFloat("stochastic-8-bit-state", Rounding::kStochastic, k8Bit);
+  for (const auto& [name, storage] :
+       {std::pair{"", kDefault}, {"-bfloat16-state", kBfloat16}, {"-8-bit-state", k8Bit}}) {
+    addContest(
+        setting, detail::concat({"peer/clip-master-copy", name, "/gpt2"}), [=, kept = storage] {
+          const Work work = make(AdamW{}, gpt2Small(), Rounding::kMasterCopy, kept);
+          Contest contest{{{"gradstep", [work] { work->optimizer.step({.maxGradNorm = 1}); }}}};
+          if (!device.isGpu())
+            addPeerMixedPrecision(contest, *work, 1, kept == k8Bit ? 0.25 : 0.01);
+          return contest;
+        });
+  }
   for (const std::string name : {"adamax", "adadelta", "rmsprop", "lars", "lamb"}) {
     addContest(setting, "peer/" + name + "/64M",
                [=] { return stepContest(make(algorithmNamed(name), {size_t{64} << 20})); });

@@ -6,6 +6,8 @@ std::string startPeer(int /*threads*/) { return "built without libtorch"; }
 void addPeerNorm(Contest& /*contest*/, const BaseMatrix& /*x*/, const BaseMatrix& /*out*/,
                  const PNormOptions& /*options*/) {}
 void addPeerStep(Contest& /*contest*/, const Workload& /*work*/, const StepOptions& /*options*/) {}
+void addPeerMixedPrecision(Contest& /*contest*/, const Workload& /*work*/, double /*maxGradNorm*/,
+                           double /*tolerance*/) {}
 void addPeerFrontEnd(Contest& /*contest*/, const Workload& /*work*/) {}
 void addPeerOnMatrices(Contest& /*contest*/, const Workload& /*work*/, bool /*asShipped*/) {}
 void addPeerSparse(Contest& /*contest*/, const SparseWorkload& /*work*/) {}

@@ -13,6 +13,9 @@ void addPeerNorm(Contest& contest, const BaseMatrix& x, const BaseMatrix& out,
                  const PNormOptions& options);
 /// The peer's fastest ways to take this workload's step.
 void addPeerStep(Contest& contest, const Workload& work, const StepOptions& options);
+/// Clipped AdamW on float copies of bfloat16 values: widen, norms, the fused step, narrow.
+void addPeerMixedPrecision(Contest& contest, const Workload& work, double maxGradNorm,
+                           double tolerance);
 /// What a C++ user of the peer would call for AdamW.
 void addPeerFrontEnd(Contest& contest, const Workload& work);
 /// Muon or Adafactor. `asShipped` adds Muon's iteration in bfloat16, which is slow on most CPUs.

@@ -256,6 +256,24 @@ void addPeerStep(Contest& contest, const Workload& work, const StepOptions& opti
   }
 }
 
+void addPeerMixedPrecision(Contest& contest, const Workload& work, double maxGradNorm,
+                           double tolerance) {
+  const auto c = std::make_shared<Copy>(work, at::kFloat);
+  const Tensors values = copies(work.values, at::kBFloat16);
+  const auto step = [=, grads = copies(work.grads, at::kBFloat16)] {
+    // Each norm follows its widening, while some of the tensor is still in cache.
+    Tensors norms;
+    for (size_t i = 0; i < grads.size(); ++i) {
+      c->g[i].copy_(grads[i]);
+      norms.push_back(c->g[i].dot(c->g[i]).sqrt());
+    }
+    c->fusedAdamW(c->w, {}, (at::stack(norms).norm() / maxGradNorm).clamp_min(1));
+    at::_foreach_copy_(values, c->w);
+  };
+  contest.contenders.push_back(
+      {"torch widen, dot, fused, narrow", step, {}, comparison(work.values, values, tolerance)});
+}
+
 void addPeerFrontEnd(Contest& contest, const Workload& work) {
   const Tensors values = copies(work.values, at::kFloat);
   for (size_t i = 0; i < values.size(); ++i)

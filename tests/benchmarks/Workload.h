@@ -9,8 +9,8 @@ namespace gradstep::bench {
 struct Workload {
   /// With `narrow`, they are bfloat16.
   Workload(const AlgorithmSettings& settings, const std::vector<size_t>& sizes, Device device,
-           std::optional<Rounding> narrow = {})
-      : optimizer(settings, {narrow.value_or(Rounding::kMasterCopy)}) {
+           std::optional<Rounding> narrow = {}, StateStorage storage = {})
+      : optimizer(settings, {narrow.value_or(Rounding::kMasterCopy), 0, storage}) {
     for (size_t i = 0; i < sizes.size(); ++i) {
       const BaseMatrix value = noise(1, sizes[i], device, 2 * i, -0.04, 0.04);
       const BaseMatrix grad = noise(1, sizes[i], device, 2 * i + 1, -1, 1);
