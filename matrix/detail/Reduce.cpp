@@ -57,6 +57,7 @@ void reduceNorm(double p, const Axis& axis, const View& x, const View& out) {
   if (x.type != ElementType::kDouble) {
     if (p == 2) return reduce(Fold::kSquares);
     if (p == 3 || p == 4) return reduce(Fold::kLowPowers);
+    if (p == 0.5 || p == 1.5 || p == 2.5 || p == 3.5) return reduce(Fold::kHalfPowers);
   }
 
   // The extreme magnitude is the norm for infinite p, and for other p the scale of a second pass.

@@ -27,6 +27,7 @@ enum class Fold {
   kSmallest,
   kSquares,
   kLowPowers,
+  kHalfPowers,
   kPowers,
   kSmallPowers,
 };
@@ -104,7 +105,7 @@ struct Squares : Adding {
   }
 };
 
-/// So do its third and fourth powers.
+/// The third and fourth powers of any float fit in a double too.
 struct LowPowers : Adding {
   bool fourth;
 
@@ -117,6 +118,30 @@ struct LowPowers : Adding {
   GRADSTEP_HD double finish(double total, double /*scale*/) const {
     return fourth ? std::sqrt(std::sqrt(total)) : std::cbrt(total);
   }
+};
+
+/// So do the powers 0.5, 1.5, 2.5 and 3.5, which are a root times a whole power.
+struct HalfPowers : Adding {
+  /// Turns a size into itself or into 1, by bounds: GCC does not vectorise a choice by a flag.
+  struct Factor {
+    double low;
+    double high;
+
+    explicit Factor(bool taken) : low(taken ? 0 : 1), high(taken ? kInfinity<double> : 1) {}
+    GRADSTEP_HD double of(double size) const { return atMost(atLeast(size, low), high); }
+  };
+
+  double p;
+  Factor once;
+  Factor twice;
+
+  explicit HalfPowers(double order) : p(order), once(p == 1.5 || p == 3.5), twice(p > 2) {}
+
+  GRADSTEP_HD double term(float x, float /*scale*/) const {
+    const double size = std::fabs(x);
+    return double{std::sqrt(std::fabs(x))} * once.of(size) * twice.of(size * size);
+  }
+  GRADSTEP_HD double finish(double total, double /*scale*/) const { return std::pow(total, 1 / p); }
 };
 
 /// Powers serves |p| of at least this, for which a ratio that underflows adds nothing.
@@ -171,6 +196,9 @@ void visitReducer(const Reduction& reduction, const Visitor& visitor) {
     case Fold::kSquares: return visitor(reducers::Squares<T>{});
     case Fold::kLowPowers:
       if constexpr (std::is_same_v<T, float>) return visitor(reducers::LowPowers(reduction.p));
+      [[fallthrough]];
+    case Fold::kHalfPowers:
+      if constexpr (std::is_same_v<T, float>) return visitor(reducers::HalfPowers(reduction.p));
       [[fallthrough]];
     case Fold::kPowers: return visitor(reducers::Powers<T>(reduction.p));
     case Fold::kSmallPowers: return visitor(reducers::SmallPowers<T>(reduction.p));

@@ -26,7 +26,7 @@ Contest normContest(Device device, const PNormOptions& options, bool withPeer) {
 void addNormContests(const Setting& setting) {
   const Device device = setting.device;
   const Shape cube{setting.large() >> 18, 256, 1024};
-  for (const double p : {1.0, 2.0, HUGE_VAL, 3.0, 2.5}) {
+  for (const double p : {1.0, 2.0, HUGE_VAL, 3.0, 2.5, 2.7}) {
     for (const int axis : {0, 1, 2}) {
       addContest(
           setting, detail::concat({"norm/p=", p, "/axis", axis, "/", sizeName(setting.large())}),

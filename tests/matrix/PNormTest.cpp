@@ -140,7 +140,7 @@ TYPED_TEST(PNorm, IsWithinAFewRoundingsAtEveryRatioOfTwoElements) {
   constexpr size_t kPairs = 20000;
   Values x = randomValues(2 * kPairs, 1, 0.5, 1);
   for (size_t i = 0; i < kPairs; ++i) x[2 * i] = std::ldexp(x[2 * i], -static_cast<int>(i % 12));
-  for (const double p : {0.5, 1.1, 2.5, 7.3, 300.0, -2.5}) {
+  for (const double p : {0.5, 0.7, 1.1, 1.5, 2.5, 2.7, 3.5, 7.3, 300.0, -2.5}) {
     const auto y = TypeParam::zeros(1, kPairs);
     pNorm(y, TypeParam::matrix(kPairs, 2, x), {.porder = p});
     EXPECT_TRUE(near(y, plainNorms(x, {kPairs, 2, 1}, p), TypeParam::tolerance() / 10, 0)) << p;
