@@ -28,6 +28,20 @@ struct Worker {
 
 /// How many threads repay their start-up on a loop over `bytes` of operands.
 size_t threadsFor(size_t bytes);
+/// For tests, which must get the threads that they ask for however busy the cores are.
+void ignoreCongestion();
+
+/// While one lives, the calls of this thread use no other, if `wanted`.
+class OneThread {
+ public:
+  explicit OneThread(bool wanted);
+  ~OneThread();
+  OneThread(const OneThread&) = delete;
+  OneThread& operator=(const OneThread&) = delete;
+
+ private:
+  bool before_;
+};
 
 /// Runs `body`, which must not throw, on up to `threads` threads in the given floating-point mode.
 void parallel(size_t threads, Subnormals subnormals, FunctionRef<void(Worker)> body);
@@ -41,8 +55,8 @@ void parallelFor(size_t count, size_t bytes, const Body& body) {
   });
 }
 
-/// Runs `body`, a call into a library that may open OpenMP regions of its own, so that it cannot
-/// hang in a forked child.
+/// Runs `body`, a call into a library that may open OpenMP regions of its own, on one thread
+/// where ours would be: in a forked child it would hang.
 void callThreadedLibrary(FunctionRef<void()> body);
 
 }  // namespace detail

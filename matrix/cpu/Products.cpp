@@ -2,6 +2,8 @@
 
 #include <cblas.h>
 
+#include <mutex>
+
 #include "gradstep/matrix/cpu/Elementwise.h"
 
 namespace gradstep::detail::cpu {
@@ -10,10 +12,18 @@ namespace {
 CBLAS_TRANSPOSE transposeIf(bool yes) { return yes ? CblasTrans : CblasNoTrans; }
 int asInt(size_t n) { return static_cast<int>(n); }
 
+/// OpenBLAS's serial build may hand one buffer to two callers, whose products then come out wrong.
+std::unique_lock<std::mutex> turnAtSerialBlas() {
+  static std::mutex turn;
+  return openblas_get_parallel() == OPENBLAS_SEQUENTIAL ? std::unique_lock(turn)
+                                                        : std::unique_lock<std::mutex>();
+}
+
 /// Calls body(T, index of a product, the routine for T).
 template <class ForFloat, class ForDouble, class Body>
 void forEachProduct(const Products& products, ForFloat forFloat, ForDouble forDouble,
                     const Body& body) {
+  const std::unique_lock turn = turnAtSerialBlas();
   callThreadedLibrary([&] {
     for (size_t i = 0; i < products.count; ++i) {
       products.c.first.type == ElementType::kDouble ? body(double{}, i, forDouble)

@@ -34,6 +34,8 @@ namespace {
 
 constexpr size_t kTailFence = 8;
 
+[[maybe_unused]] const bool kThreadsAsAsked = (ignoreCongestion(), true);
+
 View viewOfValues(const Values& values, const View& like) {
   return {const_cast<double*>(values.data()),
           like.height,

@@ -5,6 +5,7 @@
 #include <cfenv>
 #include <thread>
 
+#include "gradstep/utils/detail/Congestion.h"
 #include "support/Support.h"
 
 namespace gradstep::test {
@@ -38,6 +39,26 @@ TEST(Threads, EightCallersTakeNormsAtOnceAndNothingIsPrinted) {
   EXPECT_EQ(testing::internal::GetCapturedStdout() + testing::internal::GetCapturedStderr(), "");
   EXPECT_TRUE(equals(fromThreads, Values(8, 1000)));
   EXPECT_TRUE(equals(fromOpenMp, Values(8, 1000)));
+}
+
+TEST(Threads, FourCallersMultiplyAtOnce) {
+  constexpr size_t kSide = 128;  // smaller products need none of OpenBLAS's buffers
+  Values wrong(4);
+  {
+    std::vector<std::jthread> callers;
+    callers.reserve(wrong.size());
+    for (size_t i = 0; i < wrong.size(); ++i) {
+      callers.emplace_back([&count = wrong[i], factor = static_cast<double>(i + 1)] {
+        const BaseMatrix a = P::filled(kSide, kSide, factor);
+        BaseMatrix product = P::zeros(kSide, kSide);
+        for (int round = 0; round < 5000; ++round) {
+          product.mul(a, a);
+          count += product.getSum() == factor * factor * kSide * kSide * kSide ? 0 : 1;
+        }
+      });
+    }
+  }
+  EXPECT_TRUE(equals(wrong, Values(4)));
 }
 
 TEST(Threads, FourCallersStepMuonAtOnce) {
@@ -80,6 +101,36 @@ TEST(Threads, AForkedChildFinishesWithTheSameAnswer) {
   int status = -1;
   ASSERT_EQ(waitpid(child, &status, 0), child);
   EXPECT_EQ(status, 0);
+}
+
+TEST(Threads, OneThreadHoldsLoopsAndProductsForItsLifetime) {
+  const int ours = getNumThreads();
+  setNumThreads(3);
+  {
+    const detail::OneThread outer(true);
+    { const detail::OneThread inner(false); }
+    EXPECT_EQ(detail::threadsFor(SIZE_MAX), 1U);
+    detail::callThreadedLibrary([] { EXPECT_EQ(omp_get_max_threads(), 1); });
+  }
+  EXPECT_EQ(detail::threadsFor(SIZE_MAX), 3U);
+  setNumThreads(ours);
+}
+
+TEST(Congestion, AStallPutsSmallJobsOnOneThreadForAWhile) {
+  using namespace std::chrono_literals;
+  const detail::Congestion::Clock::time_point start(1h);
+  detail::Congestion congestion;
+  congestion.note(start, start + 100ms, 101ms);  // uneven shares, but no slower than one thread
+  congestion.note(start, start + 900us, 0ms);
+  EXPECT_FALSE(congestion.rulesOutThreads(1 << 20, start + 1ms));
+
+  congestion.note(start, start + 5ms, 1ms);
+  EXPECT_TRUE(congestion.rulesOutThreads(1 << 20, start + 68ms));
+  EXPECT_FALSE(congestion.rulesOutThreads(1 << 20, start + 70ms));
+  EXPECT_FALSE(congestion.rulesOutThreads(1 << 30, start + 6ms));
+
+  congestion.note(start, start + 10s, 1ms);  // the process was stopped
+  EXPECT_FALSE(congestion.rulesOutThreads(1 << 20, start + 11s));
 }
 
 TEST(Threads, TheCallersSettingsStayAsFound) {

@@ -2,12 +2,21 @@
 cmake_minimum_required(VERSION 3.22)
 project(consumer CXX)
 
+# Its own search for a BLAS that is not there must neither reach gradstep nor be answered by it.
+set(BLA_VENDOR Intel10_64ilp)
+set(BLA_SIZEOF_INTEGER 8)
+set(BLAS_LIBRARIES "the consumer's own")
+
 if(GRADSTEP_URL)
   include(FetchContent)
   FetchContent_Declare(gradstep GIT_REPOSITORY ${GRADSTEP_URL} GIT_TAG main)
   FetchContent_MakeAvailable(gradstep)
 else()
   find_package(gradstep REQUIRED)
+endif()
+
+if(TARGET BLAS::BLAS OR NOT BLAS_LIBRARIES STREQUAL "the consumer's own" OR NOT BLA_SIZEOF_INTEGER EQUAL 8)
+  message(FATAL_ERROR "gradstep has changed the consumer's BLAS")
 endif()
 
 add_executable(consumer Consumer.cpp)
