@@ -141,6 +141,9 @@ struct DefinitionBase {
   static size_t scratchFor(size_t /*height*/, size_t /*width*/) { return 0; }
   /// A state per element. Optimizer::eval() adds evalWeight() times this to the weights.
   static constexpr std::string_view kEvalState{};
+  /// Whether the CPU gets five more loops, which convert the common storages in registers. They
+  /// are faster, give the same bits, and take a second to compile.
+  static constexpr bool kFusesStorage = false;
 };
 
 // Parts for rules.

@@ -2,6 +2,7 @@
 
 #include "gradstep/matrix/cpu/Blas.h"
 #include "gradstep/matrix/cpu/Fold.h"
+#include "gradstep/optimizers/cpu/FusedTiles.h"
 #include "gradstep/optimizers/cpu/Tiles.h"
 #include "gradstep/optimizers/step/Average.h"
 
@@ -88,13 +89,22 @@ class ChunksIn {
         finish(tile);
       });
     }
-    const bool direct = tiles.direct() && !rule_.isExtreme();
-    forEachTile(rest, direct ? longest : kTileSize, [&](Range tile) {
+    const auto update = [&](Range tile) {
       const Run<T> run = tiles.loadFor(rule_, tile);
       rule_.update(run);
       tiles.store(tile, run);
-      finish(tile);
-    });
+    };
+    if (tiles.direct() && !rule_.isExtreme())
+      return forEachTile(rest, longest, [&](Range tile) { update(tile), finish(tile); });
+    if constexpr (std::is_same_v<T, float>) {
+      FusedTiles fused(step_, tensor_, rule_);
+      forEachTile(rest, kTileSize, [&](Range tile) {
+        if (!fused.update(tile)) update(tile);
+        finish(tile);
+      });
+    } else {
+      forEachTile(rest, kTileSize, [&](Range tile) { update(tile), finish(tile); });
+    }
   }
 
  private:

@@ -44,6 +44,8 @@ class CurrentRule {
   bool takesPairs() const { return loops_->updatePairs != nullptr && !isExtreme(); }
   void update(const Run<T>& run) const { loops_->update(rule_, run); }
   void update(const PairRun& run) const { loops_->updatePairs(rule_, run); }
+  const FusedLoops& fusedLoops(bool withMaster) const { return loops_->fused[withMaster ? 1 : 0]; }
+  void update(FusedLoop loop, const StoredRun& run) const { loop(rule_, run); }
   void direction(const Run<T>& run, T* out) const { loops_->direction(rule_, run, out); }
   void advance(T toMean, size_t count, T* states, const T* norms) const {
     loops_->advance(rule_, toMean, count, states, norms);

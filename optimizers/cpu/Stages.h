@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "gradstep/matrix/cpu/Elementwise.h"
+#include "gradstep/optimizers/cpu/FusedLoop.h"
 #include "gradstep/optimizers/step/Step.h"
 
 // The CPU code that depends on the algorithm. It is only the innermost loops, behind function
@@ -41,11 +42,22 @@ struct AnyRule {
   }
 };
 
+using FusedLoop = void (*)(const AnyRule<float>&, const StoredRun&);
+
+/// By the storage of the state.
+struct FusedLoops {
+  FusedLoop inFloat = nullptr;
+  FusedLoop inBfloat16 = nullptr;
+  FusedLoop inBlocks = nullptr;
+};
+
 template <class T>
 struct Loops {
   void (*update)(const AnyRule<T>&, const Run<T>&) = nullptr;
   /// For T = float. Converting in registers is twice as fast as through a buffer.
   void (*updatePairs)(const AnyRule<T>&, const PairRun&) = nullptr;
+  /// For T = float, under kFusesStorage: for float values, and for a master copy of bfloat16.
+  FusedLoops fused[2]{};
   /// For an algorithm with kDirectionNorm. Writes only `out`.
   void (*direction)(const AnyRule<T>&, const Run<T>&, T* out) = nullptr;
   // For an algorithm with lines.
@@ -154,6 +166,16 @@ auto* stateOf(const Run<T>& run) {
   }
 }
 
+template <class S, class Rule, class Grad, class Stored, size_t... kState>
+void updateStored(const AnyRule<float>& any, const StoredRun& run) {
+  vectorised([&]() __attribute__((always_inline)) {
+    fusedLoop<Grad>(
+        Update<Rule, float>{any.as<Rule>(), any.factor}, run,
+        StoredLane<std::conditional_t<(kOptionalStates<S> >> kState & 1U) != 0, void, Stored>,
+                   (kNonNegativeStates<S> >> kState & 1U) == 0>(run, kState)...);
+  });
+}
+
 template <class S, class Rule, class T, unsigned kAbsent, size_t... kState>
 Loops<T> loopsOf(std::index_sequence<kState...> /*all*/) {
   Loops<T> loops;
@@ -169,6 +191,14 @@ Loops<T> loopsOf(std::index_sequence<kState...> /*all*/) {
                                    static_cast<uint32_t>(run.firstElement / 2)};
         streamRun(op, run.count, run.lead, run.value, run.grad, stateOf<kAbsent, kState>(run)...);
       };
+      if constexpr (Definition<S>::kFusesStorage && !Definition<S>::kWholeMatrix &&
+                    kAbsent == kOptionalStates<S>) {
+        loops.fused[0] = {nullptr, updateStored<S, Rule, float, bfloat16, kState...>,
+                          updateStored<S, Rule, float, Block, kState...>};
+        loops.fused[1] = {updateStored<S, Rule, bfloat16, float, kState...>,
+                          updateStored<S, Rule, bfloat16, bfloat16, kState...>,
+                          updateStored<S, Rule, bfloat16, Block, kState...>};
+      }
     }
     if constexpr (kLineOperandsOf < S >> 0) {
       loops.advance = [](const AnyRule<T>& any, T toMean, size_t count, T* states, const T* norms) {

@@ -104,6 +104,7 @@ struct Definition<Adam> : DefinitionBase {
   static constexpr const auto& kSettings = detail::kAdamSettings<Adam>;
   static constexpr const auto& kStates = detail::kAdamStates;
   static constexpr SparseRows kSparse = SparseRows::kLazy;
+  static constexpr bool kFusesStorage = true;
 
   template <class T>
   GRADSTEP_HD static detail::DecayedAdamRule<T> rule(const Adam& s, const StepContext& c) {
