@@ -5,6 +5,7 @@
 #include "gradstep/optimizers/registry/Limits.h"
 #include "gradstep/optimizers/registry/Registry.h"
 #include "gradstep/optimizers/step/WholeMatrix.h"
+#include "gradstep/utils/Threads.h"
 
 namespace gradstep {
 
@@ -68,8 +69,9 @@ void run(const Registry& registry, const Step& step) {
 void runSharded(Registry& registry, Step step) {
   std::vector<SharedView>& views = registry.sharedViews;
   views.clear();
-  for (const Parameter& parameter : registry.parameters) {
+  for (Parameter& parameter : registry.parameters) {
     if (!parameter.hasGrad) continue;
+    parameter.sameOnAllRanks = true;
     views.push_back({viewOf(parameter.grad), parameter.placement, parameter.gradForStep()});
   }
   step.transport = registry.transport.get();
@@ -101,7 +103,7 @@ Optimizer::Optimizer(std::string_view algorithm, double learningRate,
 Optimizer::Optimizer(FunctionRef<Algorithm()> choose, const OptimizerOptions& options,
                      std::unique_ptr<Transport> transport) {
   transport->together(
-      [&] { registry_ = std::make_shared<Registry>(choose(), options, transport->size()); });
+      [&] { registry_ = std::make_shared<Registry>(choose(), options, transport->size()); }, {});
   registry_->transport = std::move(transport);
 }
 
@@ -117,16 +119,16 @@ Registry& Optimizer::registry() const {
 StepReport Optimizer::step(const StepOptions& options) {
   Registry& r = registry();
   StepRequest request;
-  r.together([&] {
+  const OneThread alone(r.transport && !r.transport->allowsThreads());
+  r.agree(kStep, [&](Call& call) {
     r.checkTraining(kStep);
     request = requestFor(options, r.hasScaler);
     r.claims.checkGradients(kStep, options.zeroGrad);
     r.prepareStep();
+    call = {{request.maxGradNorm, request.lossScale, request.takeNorm ? 1.0 : 0.0,
+             request.zeroGrad ? 1.0 : 0.0},
+            /*steps=*/true};
   });
-  r.agree(kStep,
-          {request.maxGradNorm, request.lossScale, request.takeNorm ? 1.0 : 0.0,
-           request.zeroGrad ? 1.0 : 0.0},
-          /*onGradients=*/true);
   if (r.anyMasterDue) takeDueMasters(r);
 
   ++r.calls;

@@ -204,10 +204,11 @@ class Optimizer {
   Optimizer(detail::FunctionRef<Algorithm()> choose, const OptimizerOptions& options,
             std::unique_ptr<detail::Transport> transport);
 
+  detail::Registry& registry() const;
+
  private:
   using AnyMatrix = detail::AnyMatrix;
 
-  detail::Registry& registry() const;
   void addAny(std::string_view name, const AnyMatrix& value, const AnyMatrix* grad,
               const ParameterOptions& options, bool sparse);
   void resizeAny(std::string_view name, const AnyMatrix& value, const AnyMatrix* grad,

@@ -82,6 +82,14 @@ add_test(NAME gpu COMMAND gradstep_tests --gtest_brief=1 --gtest_filter=*Gpu*:-H
 set_tests_properties(gpu PROPERTIES SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests")
 add_test(NAME gpu_emulated
   COMMAND gradstep_tests_emulated --gtest_brief=1 --gtest_filter=*Gpu*:-Huge*)
+# Debian's serial build of OpenBLAS is not safe for several callers by itself.
+find_file(GRADSTEP_SERIAL_OPENBLAS libopenblas.so.0
+  PATHS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/openblas-serial NO_DEFAULT_PATH)
+if(GRADSTEP_SERIAL_OPENBLAS)
+  add_test(NAME serial_openblas COMMAND gradstep_tests --gtest_brief=1 --gtest_filter=Threads.*)
+  set_tests_properties(serial_openblas PROPERTIES
+    ENVIRONMENT LD_PRELOAD=${GRADSTEP_SERIAL_OPENBLAS} RUN_SERIAL ON)
+endif()
 # CTest runs this one only when asked, with `-C Huge`.
 add_test(NAME huge CONFIGURATIONS Huge COMMAND gradstep_tests --gtest_filter=Huge*)
 
@@ -101,6 +109,9 @@ if(GRADSTEP_HAS_MPI)
     set_tests_properties(mpi_${ranks} PROPERTIES
       ENVIRONMENT "${mpi_environment}" PROCESSORS ${ranks} TIMEOUT 600)
   endforeach()
+  add_test(NAME mpi_without_threads COMMAND
+    ${MPIEXEC_EXECUTABLE} -n 2 $<TARGET_FILE:gradstep_mpi_tests> --single --gtest_filter=*OneThread*)
+  set_tests_properties(mpi_without_threads PROPERTIES ENVIRONMENT "${mpi_environment}" PROCESSORS 2)
 endif()
 
 find_package(Python3 REQUIRED)

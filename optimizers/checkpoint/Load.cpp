@@ -215,9 +215,9 @@ class Restoration {
 
 void Optimizer::load(const std::filesystem::path& path) {
   std::optional<Restoration> restoration;
-  uint32_t identity = 0;
-  registry().together([&] { identity = restoration.emplace(registry(), path).identity(); });
-  registry().agree(kName, {static_cast<double>(identity)});
+  registry().agree(kName, [&](Call& call) {
+    call.arguments[0] = restoration.emplace(registry(), path).identity();
+  });
   registry().together([&] { restoration->apply(); });
 }
 

@@ -34,8 +34,8 @@ void Optimizer::loadWeights(const std::filesystem::path& path) {
   Registry& r = registry();
   std::optional<Reader> file;
   std::vector<Item> items;
-  uint32_t identity = 0;
-  r.together([&] {
+  r.agree(kName, [&](Call& call) {
+    uint32_t identity = 0;
     r.checkTraining(kName);
     file.emplace(kName, path);
     const Metadata& metadata = file->header().metadata;
@@ -56,8 +56,8 @@ void Optimizer::loadWeights(const std::filesystem::path& path) {
       }
     }
     r.tables.wait();
+    call.arguments[0] = identity;
   });
-  r.agree(kName, {static_cast<double>(identity)});
   r.together([&] {
     catchUp();  // or idle steps from before would land on the new weights
     for (const Item& item : items) file->copyInto(item);

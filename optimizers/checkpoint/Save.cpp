@@ -147,8 +147,7 @@ class Writer {
 
 void Optimizer::save(const std::filesystem::path& path) const {
   std::optional<Writer> writer;
-  registry().together([&] { writer.emplace(registry(), path); });
-  registry().agree(kName, {});
+  registry().agree(kName, [&](Call& /*call*/) { writer.emplace(registry(), path); });
   writer->writeAll();
 }
 

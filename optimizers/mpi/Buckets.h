@@ -2,13 +2,14 @@
 
 #include <memory>
 
+#include "gradstep/optimizers/mpi/Bucket.h"
 #include "gradstep/optimizers/mpi/Communicator.h"
-#include "gradstep/optimizers/sharding/Transport.h"
 
 namespace gradstep::detail::mpi {
 
-/// Moves shared views between ranks. Each rank's parts of the views of one type make up a stream,
-/// and a bucket holds the next stretch of every rank's stream.
+/// Moves shared views between ranks, pair by pair and a bucket at a time. MPI's own collectives
+/// want all data in one array, and copy it again inside. Here a bucket of one piece on the host is
+/// sent from where it lies, and received where it belongs.
 class Buckets {
  public:
   explicit Buckets(const Communicator& ranks) : ranks_(ranks) {}
@@ -20,44 +21,24 @@ class Buckets {
   void share(std::span<const SharedView> views);
 
  private:
-  struct Stream {
-    std::span<const SharedView> views;
-    ElementType stored;
-    ElementType mean;
+  enum Buffer : uint8_t { kOwn, kOutgoing, kIncoming, kSum, kBuffers };
 
-    bool has(const SharedView& view) const {
-      return view.whole.type == stored && view.mean.type == mean;
-    }
-  };
+  /// Calls `round` until next_, which holds each rank's next bucket, has run out.
+  void forEachRound(std::span<const SharedView> views, FunctionRef<void()> round);
+  size_t rankAt(size_t distance) const { return (ranks_.rank() + distance) % ranks_.size(); }
+  /// Sends to the rank that far ahead, and receives from the one that far behind.
+  void exchange(size_t distance, const View& out, const View& in) const;
 
-  /// A place in one rank's stream.
-  struct Cursor {
-    size_t view = 0;
-    size_t done = 0;  ///< of this view's part
-  };
-
-  /// Some elements of a view, how many of the rank's part came before them, and their place.
-  using Move = FunctionRef<void(const SharedView&, Range elements, size_t done, const View& place)>;
-
-  Range partOf(const SharedView& view, size_t rank) const {
-    return view.placement.partOf(view.whole.size(), rank, ranks_.size());
-  }
-  /// Calls exchange(stream, length) for each bucket, whose stretches have that many elements.
-  void forEachBucket(std::span<const SharedView> views,
-                     FunctionRef<void(const Stream&, size_t)> exchange);
-  /// Calls `move` over a rank's next stretch.
-  void advance(const Stream& stream, size_t rank, Cursor& cursor, const View& stretch,
-               Move move) const;
+  /// A row in that buffer for the bucket's elements, of their own type.
+  View roomFor(const Bucket& bucket, Buffer buffer) const;
+  /// The bucket's elements as one row on the host: in place, or else copied into the buffer.
+  View packed(const Bucket& bucket, Buffer buffer) const;
 
   const Communicator& ranks_;
-  std::vector<Cursor> cursors_;
-  Cursor own_;
-  std::vector<int> counts_;
+  std::vector<Bucket> next_;
   Device device_;
   /// Pinned for a GPU.
-  std::shared_ptr<void> stored_;
-  std::shared_ptr<void> widened_;
-  std::shared_ptr<void> mean_;
+  std::shared_ptr<void> staging_;
 };
 
 }  // namespace gradstep::detail::mpi

@@ -1,8 +1,10 @@
 #include "gradstep/optimizers/mpi/Communicator.h"
 
+#include <algorithm>
 #include <array>
 #include <cstdio>
 
+#include "gradstep/optimizers/sharding/Transport.h"
 #include "gradstep/utils/Error.h"
 
 namespace gradstep::detail::mpi {
@@ -34,6 +36,7 @@ Communicator::Communicator(MPI_Comm callers) {
   if (betweenGroups != 0) fail("ShardedOptimizer", {"communicator is an intercommunicator"});
   check(MPI_Comm_rank(callers, &rank_));
   check(MPI_Comm_size(callers, &size_));
+  check(MPI_Query_thread(&threadLevel_));
   check(MPI_Comm_dup(callers, &communicator_));
   check(MPI_Comm_set_errhandler(communicator_, MPI_ERRORS_RETURN));
 }
@@ -47,19 +50,23 @@ void Communicator::allReduce(void* inPlace, size_t count, MPI_Datatype type, MPI
   check(MPI_Allreduce(MPI_IN_PLACE, inPlace, static_cast<int>(count), type, op, communicator_));
 }
 
-void Communicator::together(FunctionRef<void()> work) const {
+void Communicator::together(FunctionRef<void()> work, std::span<uint64_t> numbers) const {
   // Nothing may be allocated until all ranks have been told: what failed may have been memory.
   std::array<char, 4096> message{};
-  int firstToFail = size_;
+  // The last word is the larger, the lower the rank that has failed.
+  std::array<uint64_t, Transport::kMostNumbers + 1> words{};
   try {
     work();
+    std::copy(numbers.begin(), numbers.end(), words.begin());
   } catch (const std::exception& error) {
     std::snprintf(message.data(), message.size(), "%s", error.what());
-    firstToFail = rank_;
+    words.back() = size() - rank();
   }
-  allReduce(&firstToFail, 1, MPI_INT, MPI_MIN);
-  if (firstToFail == size_) return;
+  allReduce(words.data(), words.size(), MPI_UINT64_T, MPI_MAX);
+  std::copy_n(words.begin(), numbers.size(), numbers.begin());
+  if (words.back() == 0) return;
 
+  const int firstToFail = size_ - static_cast<int>(words.back());
   check(MPI_Bcast(message.data(), message.size(), MPI_CHAR, firstToFail, communicator_));
   throw Error(concat({message.data(), " (on rank ", firstToFail, ")"}));
 }

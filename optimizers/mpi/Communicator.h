@@ -3,6 +3,8 @@
 #include <mpi.h>
 
 #include <cstddef>
+#include <cstdint>
+#include <span>
 
 #include "gradstep/utils/detail/FunctionRef.h"
 
@@ -25,13 +27,17 @@ class Communicator {
   size_t size() const { return static_cast<size_t>(size_); }
 
   void allReduce(void* inPlace, size_t count, MPI_Datatype type, MPI_Op op) const;
-  /// Runs `work`. If it throws on any rank, all throw the message of the first such rank.
-  void together(FunctionRef<void()> work) const;
+  /// Runs `work`. If it throws on any rank, all throw the message of the first such rank. The same
+  /// exchange replaces each of a few `numbers` by its largest over the ranks.
+  void together(FunctionRef<void()> work, std::span<uint64_t> numbers) const;
+  /// Whether MPI was started so that a process may have other threads.
+  bool allowsThreads() const { return threadLevel_ >= MPI_THREAD_FUNNELED; }
 
  private:
   MPI_Comm communicator_ = MPI_COMM_NULL;
   int rank_ = 0;
   int size_ = 1;
+  int threadLevel_ = MPI_THREAD_SINGLE;
 };
 
 }  // namespace gradstep::detail::mpi

@@ -1,6 +1,7 @@
 #include "gradstep/optimizers/mpi/ShardedOptimizer.h"
 
 #include "gradstep/optimizers/mpi/Buckets.h"
+#include "gradstep/optimizers/registry/Registry.h"
 
 namespace gradstep {
 namespace detail::mpi {
@@ -12,11 +13,10 @@ class MpiTransport final : public Transport {
 
   size_t rank() const override { return ranks_.rank(); }
   size_t size() const override { return ranks_.size(); }
+  bool allowsThreads() const override { return ranks_.allowsThreads(); }
 
-  void together(FunctionRef<void()> work) override { ranks_.together(work); }
-
-  void largest(std::span<uint64_t> numbers) override {
-    ranks_.allReduce(numbers.data(), numbers.size(), MPI_UINT64_T, MPI_MAX);
+  void together(FunctionRef<void()> work, std::span<uint64_t> numbers) override {
+    ranks_.together(work, numbers);
   }
 
   void collect(std::span<std::byte> bytes, Range part) override {
@@ -49,5 +49,22 @@ ShardedOptimizer::ShardedOptimizer(MPI_Comm communicator, std::string_view algor
                                    double learningRate, const OptimizerOptions& options)
     : Optimizer([&] { return Algorithm(algorithm, learningRate); }, options,
                 std::make_unique<detail::mpi::MpiTransport>(communicator)) {}
+
+void ShardedOptimizer::broadcastValues() {
+  constexpr std::string_view kName = "ShardedOptimizer::broadcastValues";
+  detail::Registry& r = registry();
+  r.agree(kName, [&](detail::Call& /*call*/) {
+    r.checkTraining(kName);
+    r.tables.wait();
+    r.transport->prepare(r.tables.device());
+  });
+  r.sharedViews.clear();
+  for (detail::Parameter& each : r.parameters) {
+    r.sharedViews.push_back({viewOf(each.value), {.whole = true}});
+    each.sameOnAllRanks = true;
+  }
+  r.transport->share(r.sharedViews);
+  syncFromValues();
+}
 
 }  // namespace gradstep

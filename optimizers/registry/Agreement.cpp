@@ -1,5 +1,6 @@
 // Whether the processes that share a model are in the same state, judged by hashes.
 
+#include "gradstep/matrix/detail/Copy.h"
 #include "gradstep/optimizers/registry/Registry.h"
 #include "gradstep/utils/detail/Checksum.h"
 #include "gradstep/utils/detail/Random.h"
@@ -14,7 +15,9 @@ constexpr std::array kTopics{
     "the tensors' names, order, shapes, types or options",
     "which tensors have gradients, or of what types",
     "the step counts or the loss scale",
-    "the call's options or file"};
+    "the call's options or file",
+    "the values that they start from; call broadcastValues() to give all those of rank 0"};
+static_assert(2 * kTopics.size() <= Transport::kMostNumbers);
 
 template <class... Numbers>
 void mix(uint64_t& hash, Numbers... numbers) {
@@ -47,14 +50,26 @@ void mixParameter(uint64_t& hash, const Parameter& parameter) {
   for (const size_t dim : options.shape) mix(hash, dim);
 }
 
+uint32_t checksumOf(const View& value) {
+  constexpr size_t kPiece = size_t{1} << 18;
+  std::vector<std::byte> bytes(atMost(value.size(), kPiece) * sizeOf(value.type));
+  uint32_t sum = 0;
+  forEachTile({0, value.size()}, kPiece, [&](Range piece) {
+    const View row = rowView(bytes.data(), piece.size(), value.type);
+    packRange(row, value, piece);
+    sum = checksum({bytes.data(), row.bytes()}, sum);
+  });
+  return sum;
+}
+
 std::array<uint64_t, kTopics.size()> hashesOf(const Registry& registry, std::string_view function,
-                                              std::initializer_list<double> arguments,
-                                              bool onGradients) {
+                                              const Call& call) {
   uint64_t settings = 0;
   uint64_t tensors = 0;
   uint64_t gradients = 0;
   uint64_t counts = 0;
-  uint64_t call = 0;
+  uint64_t arguments = 0;
+  uint64_t values = 0;
   const Clock clock = registry.tables.clock();
   const LossScaler& scaler = clock.loss.scaler;
   mix(settings, registry.rounding, clock.seed, registry.hasScaler, scaler.growthFactor,
@@ -66,28 +81,30 @@ std::array<uint64_t, kTopics.size()> hashesOf(const Registry& registry, std::str
   for (const Parameter& parameter : registry.parameters) {
     mixParameter(tensors, parameter);
     mix(counts, records[parameter.slot].steps);
-    if (onGradients && parameter.hasGrad)
-      mix(gradients, parameter.nameHash, viewOf(parameter.grad).type);
+    if (!call.steps || !parameter.hasGrad) continue;
+    mix(gradients, parameter.nameHash, viewOf(parameter.grad).type);
+    if (!parameter.sameOnAllRanks) mix(values, checksumOf(viewOf(parameter.value)));
   }
-  for (const double argument : arguments) mix(call, argument);
-  return {checksum(function), settings, tensors, gradients, counts, call};
+  for (const double argument : call.arguments) mix(arguments, argument);
+  return {checksum(function), settings, tensors, gradients, counts, arguments, values};
 }
 
 }  // namespace
 
-void Registry::agree(std::string_view function, std::initializer_list<double> arguments,
-                     bool onGradients) const {
-  if (!transport) return;
+void Registry::agree(std::string_view function, FunctionRef<void(Call&)> prepare) const {
+  Call call;
+  if (!transport) return prepare(call);
   // A number is the same everywhere if its largest is the complement of its complement's largest.
   std::array<uint64_t, 2 * kTopics.size()> largest{};
-  together([&] {
-    const auto mine = hashesOf(*this, function, arguments, onGradients);
+  const auto describe = [&] {
+    prepare(call);
+    const auto mine = hashesOf(*this, function, call);
     for (size_t i = 0; i < mine.size(); ++i) {
       largest[2 * i] = mine[i];
       largest[2 * i + 1] = ~mine[i];
     }
-  });
-  transport->largest(largest);
+  };
+  transport->together(describe, largest);
   for (size_t i = 0; i < kTopics.size(); ++i) {
     if (largest[2 * i] != ~largest[2 * i + 1])
       fail(function, {"the ranks disagree on ", kTopics[i]});

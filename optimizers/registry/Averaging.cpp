@@ -94,7 +94,7 @@ void Optimizer::eval() {
   const Device device = r.tables.device();
   std::vector<std::pair<Parameter*, AnyMatrix>> copies;
   Buffer<std::byte> buffer(device);
-  r.together([&] {
+  r.agree(kEval, [&](Call& /*call*/) {
     if (r.evaluating) return;
     r.tables.wait();
     if (r.transport) r.transport->prepare(device);
@@ -106,7 +106,6 @@ void Optimizer::eval() {
     }
     buffer.reserve(kEval, atMost(longest, kPieceSize) * sizeof(double));
   });
-  r.agree(kEval, {});
   if (std::exchange(r.evaluating, true)) return;
 
   for (const auto& copy : copies) {
@@ -123,7 +122,7 @@ void Optimizer::eval() {
 
 void Optimizer::train() {
   Registry& r = registry();
-  r.agree("Optimizer::train", {});
+  r.agree("Optimizer::train", [](Call& /*call*/) {});
   if (!r.evaluating) return;
   r.tables.wait();  // for an evaluation on another stream
   for (const Parameter& each : r.parameters) {

@@ -60,6 +60,8 @@ struct Parameter {
   Range range{};
   /// When processes share the model: the mean of their gradients, over `range`.
   std::optional<AnyMatrix> meanGrad{};
+  /// Whether they have found that their values are alike. From then on each step keeps them so.
+  bool sameOnAllRanks = false;
 
   ElementType type() const { return viewOf(value).type; }
   Shape shape() const;

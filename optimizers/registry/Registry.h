@@ -18,6 +18,13 @@ struct Group {
   std::vector<Parameter*> members{};
 };
 
+/// What processes that share a model must have in common in a call, beside their optimizers.
+struct Call {
+  std::array<double, 4> arguments{};
+  /// Whether it reads the gradients, and the values of tensors that have one.
+  bool steps = false;
+};
+
 /// All that an Optimizer has been told, and the tables that are made from it.
 ///
 /// Every call that changes it checks and allocates first, and only then changes anything, by steps
@@ -93,10 +100,12 @@ struct Registry {
   void catchUp(const Parameter& table, RowList* rows = nullptr);
 
   /// Runs `work`. If it throws in any process, throws in all.
-  void together(FunctionRef<void()> work) const { transport ? transport->together(work) : work(); }
-  /// Throws in all processes unless they make this call alike, on optimizers that are alike.
-  void agree(std::string_view function, std::initializer_list<double> arguments,
-             bool onGradients = false) const;
+  void together(FunctionRef<void()> work) const {
+    transport ? transport->together(work, {}) : work();
+  }
+  /// Begins a collective call. It runs `prepare` together(), and throws in all processes unless
+  /// they describe the call alike, on optimizers that are alike. All that takes one exchange.
+  void agree(std::string_view function, FunctionRef<void(Call&)> prepare) const;
 };
 
 }  // namespace gradstep::detail

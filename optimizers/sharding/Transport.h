@@ -17,18 +17,20 @@ struct SharedView {
 };
 
 /// Moves numbers between processes. It knows views, and nothing of optimizers. All but the first
-/// two functions are collective, and every rank passes views of the same shapes and types.
+/// three functions are collective, and every rank passes views of the same shapes and types.
 class Transport {
  public:
+  static constexpr size_t kMostNumbers = 15;
+
   virtual ~Transport() = default;
 
   virtual size_t rank() const = 0;
   virtual size_t size() const = 0;
+  virtual bool allowsThreads() const = 0;
 
-  /// Runs `work`. If it throws on any rank, throws on all.
-  virtual void together(FunctionRef<void()> work) = 0;
-  /// Replaces each number by its largest over the ranks.
-  virtual void largest(std::span<uint64_t> numbers) = 0;
+  /// Runs `work`. If it throws on any rank, throws on all. Otherwise each of the at most
+  /// kMostNumbers `numbers`, as `work` left it, becomes its largest over the ranks.
+  virtual void together(FunctionRef<void()> work, std::span<uint64_t> numbers) = 0;
   /// Each rank has filled in its `part` of `bytes`; rank 0 receives all parts.
   virtual void collect(std::span<std::byte> bytes, Range part) = 0;
 

@@ -4,10 +4,22 @@
 #include <sys/resource.h>
 
 #include <csignal>
+#include <numeric>
 
 #include "support/Allocations.h"
 #include "support/OwnAlgorithms.h"
 #include "support/TestModel.h"
+
+// MPI's profiling interface lets a test count the library's calls.
+namespace {
+int allReduces = 0;
+}  // namespace
+
+extern "C" int MPI_Allreduce(const void* sendbuf, void* recvbuf, int count, MPI_Datatype datatype,
+                             MPI_Op op, MPI_Comm comm) {
+  ++allReduces;
+  return PMPI_Allreduce(sendbuf, recvbuf, count, datatype, op, comm);
+}
 
 namespace gradstep::test {
 namespace {
@@ -359,6 +371,79 @@ TEST(Shards, SpanSeveralBucketsAndMixTypes) {
   }
 }
 
+TEST(Shards, OfManySmallTensorsFillSeveralBuckets) {
+  ShardedOptimizer optimizer(MPI_COMM_WORLD, Sgd{1, 0});
+  std::vector<AnyMatrix> values;
+  std::vector<Values> expected;
+  for (size_t i = 0; i < 120; ++i) {
+    const size_t width = i % 50 == 49 ? 10'001 : 1000 + i;
+    Values mean(10 * width);
+    std::iota(mean.begin(), mean.end(), i);
+    Values own = mean;
+    for (double& x : own) x += 2 * rank - (ranks - 1);
+    const Layout layout{.gap = i % 3};
+    values.push_back(kFloatCpu.matrix(10, width, mean, layout));
+    addAny(optimizer, std::to_string(i), values.back(), kFloatCpu.matrix(10, width, own, layout));
+    for (double& x : mean) x /= 2;
+    expected.push_back(mean);
+  }
+  optimizer.setLearningRate(0.5);
+  optimizer.step();
+  for (size_t i = 0; i < values.size(); ++i) EXPECT_TRUE(near(values[i], expected[i], 1e-6)) << i;
+}
+
+TEST(Shards, TakeOneControlExchangeAStepAndOneMoreForTheNorm) {
+  ShardedOptimizer optimizer(MPI_COMM_WORLD, Adam{});
+  const TestModel model(optimizer, kFloatCpu, 10);
+  allReduces = 0;
+  optimizer.step();
+  EXPECT_EQ(allReduces, 1);
+  optimizer.step(kClipped);
+  EXPECT_EQ(allReduces, 3);
+}
+
+TEST(Shards, StepOnOneThreadUnlessMpiAllowsMore) {
+  const auto threadsAlive = [] {
+    return std::distance(fs::directory_iterator("/proc/self/task"), {});
+  };
+  int level = 0;
+  MPI_Query_thread(&level);
+  ShardedOptimizer optimizer(MPI_COMM_WORLD, Adam{});
+  optimizer.add("w", CpuMatrix(1, 1 << 20), CpuMatrix(1, 1 << 20));
+  const auto before = threadsAlive();
+  const int ours = getNumThreads();
+  setNumThreads(3);  // no other test here asks for threads, so any that it gets are new
+  optimizer.step();
+  setNumThreads(ours);
+  EXPECT_EQ(threadsAlive() - before, level < MPI_THREAD_FUNNELED ? 0 : 2);
+}
+
+template <class P>
+void expectDifferentValuesRefusedUntilBroadcast() {
+  ShardedOptimizer optimizer(MPI_COMM_WORLD, Sgd{1, 0});
+  for (const std::string name : {"first", "added later"}) {
+    Values start(size_t{600} * 601, 3);
+    start.back() += rank;
+    const AnyMatrix value = P::kPlace.matrix(600, 601, start, {.gap = name == "first" ? 0U : 3U});
+    addAny(optimizer, name, value, P::kPlace.matrix(600, 601, Values(start.size(), 1)));
+    if (ranks > 1) {
+      EXPECT_TRUE(refuses([&] { optimizer.step(); }, {"disagree", "broadcastValues"}));
+    }
+    EXPECT_TRUE(equals(value, start));
+    optimizer.broadcastValues();
+    EXPECT_TRUE(equals(value, Values(start.size(), 3)));
+    optimizer.step();
+    EXPECT_TRUE(equals(value, Values(start.size(), 2)));
+  }
+}
+
+TYPED_TEST(Sharded, DifferentValuesAreRefusedUntilBroadcast) {
+  expectDifferentValuesRefusedUntilBroadcast<TypeParam>();
+}
+TYPED_TEST(ShardedIn16Bits, DifferentValuesAreRefusedUntilBroadcast) {
+  expectDifferentValuesRefusedUntilBroadcast<TypeParam>();
+}
+
 TEST(Shards, HoldAnEvenPartOfTheStateEvenOfTinyTensors) {
   ShardedOptimizer optimizer(MPI_COMM_WORLD, Adam{});
   for (int i = 0; i < 60; ++i) optimizer.add(std::to_string(i), CpuMatrix(1, 1), CpuMatrix(1, 1));
@@ -496,7 +581,9 @@ TYPED_TEST(ShardedIn16Bits, ACheckpointResumesOnFewerRanksOrInAPlainOptimizer) {
 int main(int argc, char** argv) {
   using namespace gradstep::test;
   testing::InitGoogleTest(&argc, argv);
-  MPI_Init(&argc, &argv);
+  int granted = 0;
+  const bool single = argc > 1 && std::string_view(argv[1]) == "--single";
+  MPI_Init_thread(&argc, &argv, single ? MPI_THREAD_SINGLE : MPI_THREAD_FUNNELED, &granted);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
   const int failed = RUN_ALL_TESTS();
