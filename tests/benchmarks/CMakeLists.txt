@@ -4,7 +4,7 @@ set(GRADSTEP_TORCH_PREFIX "" CACHE PATH "A conda prefix with pytorch-cpu, to com
 
 add_executable(gradstep_benchmarks
   AlgorithmContests.cpp Contest.cpp LayoutContests.cpp Main.cpp ModelContests.cpp NormContests.cpp
-  ScalingContests.cpp UpdateContests.cpp)
+  ScalingContests.cpp ThreadContests.cpp UpdateContests.cpp)
 gradstep_warnings(gradstep_benchmarks)
 target_compile_options(gradstep_benchmarks PRIVATE -O3)
 target_link_libraries(gradstep_benchmarks
@@ -33,4 +33,7 @@ if(GRADSTEP_HAS_MPI)
   add_executable(gradstep_mpi_traffic MpiTraffic.cpp)
   gradstep_warnings(gradstep_mpi_traffic)
   target_link_libraries(gradstep_mpi_traffic PRIVATE gradstep::mpi)
+  add_executable(gradstep_mpi_times MpiTimes.cpp)
+  gradstep_warnings(gradstep_mpi_times)
+  target_link_libraries(gradstep_mpi_times PRIVATE gradstep::mpi)
 endif()

@@ -46,6 +46,7 @@ void addLayoutContests(const Setting& setting);
 void addModelContests(const Setting& setting);
 void addAlgorithmContests(const Setting& setting);
 void addScalingContests(const Setting& setting);
+void addThreadContests(const Setting& setting);
 
 /// "1K" or "64M".
 std::string sizeName(size_t count);

@@ -41,6 +41,7 @@ int main(int argc, char** argv) try {
   addModelContests(setting);
   addAlgorithmContests(setting);
   addScalingContests(setting);
+  addThreadContests(setting);
   return bench::runContests() ? 0 : 1;
 } catch (const std::exception& error) {
   std::cerr << "error: " << error.what() << '\n';

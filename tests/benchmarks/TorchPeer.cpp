@@ -80,9 +80,12 @@ struct Copy {
   double t = 0;
 };
 
+/// Faster than x.norm(). A float sum of 64M terms drifts, so it is taken in pieces.
 double lengthOf(const Tensor& x) {
-  return std::sqrt(x.dot(x).item<double>());
-}  // faster than x.norm()
+  double sum = 0;
+  for (const Tensor& piece : x.split(1 << 20)) sum += piece.dot(piece).item<double>();
+  return std::sqrt(sum);
+}
 
 void adamax(Copy& c, const Adamax& s) {
   c.m[0].lerp_(c.g[0], 1 - s.beta1);
@@ -131,6 +134,27 @@ void lamb(Copy& c, const Lamb& s, bool fused) {
     at::div_out(c.spare, c.m[0], c.spare);
   }
   c.w[0].add_(c.spare, -s.learningRate * lengthOf(c.w[0]) / lengthOf(c.spare));
+}
+
+/// Judges both sides against LAMB's operators in double. Its ratio comes from sums over the whole
+/// tensor, so two float results that differ do not say which is wrong.
+void addLamb(Contest& contest, const Workload& work) {
+  const auto exact = std::make_shared<Copy>(work, at::kDouble);
+  for (const bool fused : {false, true}) {
+    const auto copy = std::make_shared<Copy>(work, at::kFloat);
+    const auto judge = [=, &work, ours = comparison(work.values, exact->w, 2e-3),
+                        theirs = comparison({CpuMatrix(copy->w[0].data_ptr<float>(), 1,
+                                                       work.values[0].getElementCnt())},
+                                            exact->w, 2e-3)] {
+      while (exact->t < static_cast<double>(work.optimizer.stepCount())) lamb(*exact, {}, false);
+      const std::string objection = ours();
+      return objection.empty() ? theirs() : "gradstep is " + objection;
+    };
+    contest.contenders.push_back({fused ? "torch fused Adam, norms" : "torch operators",
+                                  [=] { lamb(*copy, {}, fused); },
+                                  {},
+                                  judge});
+  }
 }
 
 /// The operators of torch.optim.Muon. The iteration runs in `room`, four rows of its type that are
@@ -251,9 +275,8 @@ void addPeerStep(Contest& contest, const Workload& work, const StepOptions& opti
   for (const bool fused : {false, true}) {
     if (name == "lars")
       add(fused ? "norms, fused SGD" : "operators", [=](Copy& c) { lars(c, {}, fused); });
-    if (name == "lamb")
-      add(fused ? "fused Adam, norms" : "operators", [=](Copy& c) { lamb(c, {}, fused); });
   }
+  if (name == "lamb") addLamb(contest, work);
 }
 
 void addPeerMixedPrecision(Contest& contest, const Workload& work, double maxGradNorm,
