@@ -25,6 +25,13 @@ std::variant<Flags, int> parseFlags(int argc, char** argv) {
   app.add_option("--device", flags.device)->check(CLI::IsMember({"cpu", "gpu"}));
   app.add_option("--precision", flags.precision, "How weights and gradients are stored")
       ->check(CLI::IsMember({"float", "bfloat16", "float16", "bfloat16-stochastic"}));
+  using enum gradstep::StateStorage;
+  const std::map<std::string, gradstep::StateStorage> storages{
+      {"float", kFloat}, {"bfloat16", kBfloat16}, {"8-bit", k8Bit}};
+  app.add_option_function<std::string>(
+         "--state", [&](const std::string& name) { flags.state = storages.at(name); },
+         "How the optimizer's state is stored")
+      ->check(CLI::IsMember(storages));
   app.add_option("--clip", flags.clip, "Largest norm of all gradients together");
   auto* average = app.add_option("--average", flags.average,
                                  "Test a moving average of the weights, with this decay");

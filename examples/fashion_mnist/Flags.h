@@ -5,6 +5,8 @@
 #include <string>
 #include <variant>
 
+#include "gradstep/optimizers/Options.h"
+
 namespace fashion {
 
 struct Flags {
@@ -16,6 +18,7 @@ struct Flags {
   uint64_t seed = 1;
   std::string device = "cpu";
   std::string precision = "float";
+  gradstep::StateStorage state = gradstep::StateStorage::kDefault;
   std::optional<double> clip;
   std::optional<double> average;
   std::string schedule = "constant";

@@ -67,7 +67,7 @@ class Run {
             role.makeOptimizer(isMixed(flags) ? AdamW{} : settingsFor(flags),
                                {flags.precision.ends_with("stochastic") ? Rounding::kStochastic
                                                                         : Rounding::kMasterCopy,
-                                flags.seed})) {
+                                flags.seed, flags.state})) {
     if (isMixed(flags)) optimizer_.addGroup(group_, settingsFor(flags));
     if (flags.precision == "float") network_.addTo<float>(optimizer_, group_);
     if (flags.precision.starts_with("bfloat16")) network_.addTo<bfloat16>(optimizer_, group_);
@@ -154,8 +154,6 @@ void trainAll(Flags flags, const Role& role) {
     throw std::runtime_error("--batch must be from " + std::to_string(role.ranks) + " to " +
                              std::to_string(train.size()));
   }
-  // The matrix products take most of the time, so OpenBLAS's threads should have the cores.
-  setNumThreads(1);
   std::ostream log(role.rank == 0 ? std::cout.rdbuf() : nullptr);
   if (flags.compare.empty()) return Run(flags, role, train, log, nullptr).train(test);
 

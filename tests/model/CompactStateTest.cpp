@@ -311,6 +311,21 @@ TYPED_TEST(CompactState, ACheckpointLoadsIntoAnyOtherStorage) {
   }
 }
 
+// The file was saved after writeState() of these numbers.
+TYPED_TEST(CompactState, AStoredCheckpointStillLoads) {
+  Values m(kCount), v(kCount);
+  for (size_t i = 0; i < kCount; ++i) {
+    v[i] = std::ldexp(8 + i % 7, static_cast<int>(i / 128) - static_cast<int>(i % 5));
+    m[i] = i % 3 == 0 ? -v[i] : v[i];
+  }
+  for (const StateStorage storage : {k8Bit, kFloat}) {
+    OneTensor<TypeParam> one(Adam{}, storage);
+    one.optimizer.load(dataPath("format-2-8-bit.safetensors"));
+    EXPECT_TRUE(near(one.state("m"), m, 2e-3, 0));  // a signed code is offset by its block's floor
+    EXPECT_TRUE(equals(one.state("v"), v));
+  }
+}
+
 TYPED_TEST(CompactState, FollowsItsRowsThroughAResizeThatChangesItsStorage) {
   OneTensor<TypeParam> run(Adam{}, k8Bit);
   run.updateFor(randomValues(kCount, 1));

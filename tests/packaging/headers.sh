@@ -36,6 +36,6 @@ refused() {
   fi
 }
 refused 's/double alpha = 5;/& double more[10]{};/' "settings may take at most 128 bytes"
-refused 's/{"n"}/&, {"o"}, {"p"}/' "at most 4 states per element"
-refused 's/, {"n"}//' "a T& for each state per element"
+refused 's/{"m"}/&, {"o"}, {"p"}/' "at most 4 states per element"
+refused 's/{"m"}, //' "a T& for each state per element"
 refused 's/, Role::kRate//' "one setting must have Role::kRate"

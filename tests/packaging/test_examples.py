@@ -53,6 +53,15 @@ class Trainer(unittest.TestCase):
         [together] = self.accuracies(*flags, program=(*MPIEXEC, "-n", 2, EXAMPLES / "fashion_mnist_mpi"))
         self.assertAlmostEqual(together, alone, delta=0.3)
 
+    def test_compact_state_reaches_the_accuracy_of_float(self):
+        def mean(state):
+            flags = ("--schedule", "cosine", "--state", state)
+            return sum(self.accuracies(*flags, "--seed", seed)[0] for seed in (1, 2, 3)) / 3
+
+        wide = mean("float")
+        for state in ("bfloat16", "8-bit"):
+            self.assertAlmostEqual(mean(state), wide, delta=0.3)
+
     def test_every_optimizer_passes_80_percent(self):
         results = self.accuracies("--epochs", 2, "--compare", self.work / "curves.csv")
         self.assertEqual(len(results), 24)
@@ -63,6 +72,7 @@ class Trainer(unittest.TestCase):
         self.write_small_plain_files()
         runs = [("--precision", name) for name in ("float", "bfloat16", "bfloat16-stochastic", "float16")]
         runs += [("--optimizer", "muon", "--average", 0.9), ("--optimizer", "schedule_free_adamw")]
+        runs += [("--state", "bfloat16"), ("--state", "8-bit")]
         for choice in runs:
             flags = ("--data", self.work, *choice, "--clip", 1, "--schedule", "step")
             self.accuracies(*flags, "--epochs", 3, "--checkpoint", self.work / "whole")
