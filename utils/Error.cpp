@@ -3,8 +3,26 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cstdio>
 
 namespace gradstep::detail {
+namespace {
+
+class OutOfMemory final : public Error {
+ public:
+  explicit OutOfMemory(std::string_view function) : Error("") {
+    std::snprintf(text_.data(), text_.size(), "%.*s: out of memory",
+                  static_cast<int>(function.size()), function.data());
+  }
+  const char* what() const noexcept override { return text_.data(); }
+
+ private:
+  std::array<char, 64> text_{};
+};
+
+}  // namespace
+
+void failForMemory(std::string_view function) { throw OutOfMemory(function); }
 
 void Piece::appendTo(std::string& text) const {
   std::visit(

@@ -52,5 +52,18 @@ std::string listOf(const Names& names) {
 /// Throws Error("function: pieces").
 [[noreturn, gnu::cold]] void fail(std::string_view function, std::initializer_list<Piece> pieces);
 
+/// The same for "out of memory". It allocates nothing.
+[[noreturn, gnu::cold]] void failForMemory(std::string_view function);
+
+/// Runs `work`, for a function that reports a lack of memory as an Error.
+template <class Work>
+auto reportingMemory(std::string_view function, const Work& work) {
+  try {
+    return work();
+  } catch (const std::bad_alloc&) {
+    failForMemory(function);
+  }
+}
+
 }  // namespace detail
 }  // namespace gradstep

@@ -55,6 +55,33 @@ fs::path temporaryBeside(const fs::path& target) {
   return target.parent_path() / concat({".gradstep-", random(), "-", random(), ".tmp"});
 }
 
+/// Gives a new file the owner, group and permissions of the one that it is to replace.
+void inheritAccess(const std::string& context, int file, const fs::path& target) {
+  struct stat old {};
+  if (stat(target.c_str(), &old) != 0) return;
+  // A rename would go round the permissions. So would root, for whom access() always says yes.
+  if ((old.st_mode & 0222) == 0 || eaccess(target.c_str(), W_OK) != 0)
+    fail(context, {"it is read-only"});
+
+  struct stat made {};
+  require(fstat(file, &made) == 0, context, "write it");
+  const bool sameGroup = made.st_gid == old.st_gid || fchown(file, made.st_uid, old.st_gid) == 0;
+  fchmod(file, old.st_mode & 0777);  // which fails where a file system has no permissions
+  const bool sameOwner = made.st_uid == old.st_uid || fchown(file, old.st_uid, -1U) == 0;
+  // One who is no longer the owner is left with the group's rights, and a group with anyone's.
+  const auto rights = [&old](unsigned shift) { return old.st_mode >> shift & 06U; };
+  if ((!sameOwner && (rights(6) & ~rights(3)) != 0) || (!sameGroup && rights(3) != rights(0)))
+    fail(context, {"replacing it would change its owner or group, and so who may use it"});
+}
+
+/// Some file systems refuse this, and by now the file is in place, so there is nothing to report.
+void tryToSync(const fs::path& directory) {
+  const int opened = open(directory.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (opened < 0) return;
+  fsync(opened);
+  close(opened);
+}
+
 }  // namespace
 
 Descriptor::Descriptor(const std::string& context, const fs::path& path, int flags)
@@ -77,16 +104,17 @@ void InputFile::read(size_t offset, std::span<std::byte> bytes) const {
   transfer(pread, file_.get(), offset, bytes, context_, "read it");
 }
 
-ReplacementFile::ReplacementFile(std::string context, const fs::path& path)
-    : context_(std::move(context)),
-      target_(targetOf(context_, path)),
-      temporary_(temporaryBeside(target_)),
-      directory_(context_, target_.parent_path(), O_RDONLY | O_DIRECTORY),
-      file_(context_, temporary_, O_WRONLY | O_CREAT | O_EXCL) {
-  // Some file systems have no permissions to carry over, so this may fail.
-  struct stat old {};
-  if (stat(target_.c_str(), &old) == 0) fchmod(file_.get(), old.st_mode & 0777);
+// Delegating makes the destructor run even if the old file is refused.
+ReplacementFile::ReplacementFile(const std::string& context, const fs::path& path)
+    : ReplacementFile(context, targetOf(context, path), nullptr) {
+  inheritAccess(context_, file_.get(), target_);
 }
+
+ReplacementFile::ReplacementFile(std::string context, fs::path target, std::nullptr_t)
+    : context_(std::move(context)),
+      target_(std::move(target)),
+      temporary_(temporaryBeside(target_)),
+      file_(context_, temporary_, O_WRONLY | O_CREAT | O_EXCL) {}
 
 ReplacementFile::~ReplacementFile() { unlink(temporary_.c_str()); }
 
@@ -95,9 +123,10 @@ void ReplacementFile::write(size_t offset, std::span<const std::byte> bytes) {
 }
 
 void ReplacementFile::commit() {
+  const fs::path directory = target_.parent_path();
   require(fsync(file_.get()) == 0, context_, "write it");
   require(rename(temporary_.c_str(), target_.c_str()) == 0, context_, "replace it");
-  require(fsync(directory_.get()) == 0, context_, "write its directory");
+  tryToSync(directory);
 }
 
 }  // namespace gradstep::detail

@@ -6,7 +6,7 @@
 
 namespace gradstep::detail {
 
-/// An open file or directory. Failures are Errors that start with `context`.
+/// An open file. Failures are Errors that start with `context`.
 class Descriptor {
  public:
   Descriptor(const std::string& context, const std::filesystem::path& path, int flags);
@@ -34,23 +34,25 @@ class InputFile {
   size_t size_ = 0;
 };
 
-/// A file that takes the place of `path` on commit(), and otherwise leaves no trace.
+/// A file that takes the place of `path` on commit(), and otherwise leaves no trace. It refuses to
+/// replace a read-only file, or one whose users would lose their access.
 class ReplacementFile {
  public:
-  ReplacementFile(std::string context, const std::filesystem::path& path);
+  ReplacementFile(const std::string& context, const std::filesystem::path& path);
   ~ReplacementFile();
   ReplacementFile(const ReplacementFile&) = delete;
   ReplacementFile& operator=(const ReplacementFile&) = delete;
 
   void write(size_t offset, std::span<const std::byte> bytes);
-  /// Returns once the contents and the new name are on the disk.
+  /// Returns once the contents are on the disk. If it throws, `path` is as it was.
   void commit();
 
  private:
+  ReplacementFile(std::string context, std::filesystem::path target, std::nullptr_t);
+
   std::string context_;
   std::filesystem::path target_;
   std::filesystem::path temporary_;
-  Descriptor directory_;
   Descriptor file_;
 };
 
