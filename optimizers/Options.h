@@ -34,6 +34,22 @@ struct OptimizerOptions {
   StateStorage stateStorage = StateStorage::kDefault;
 };
 
+/// How a matrix's elements lie, against those of its tensor in a file.
+enum class Order {
+  kRowMajor,
+  kTransposed,    ///< the file's last two axes are swapped
+  kChannelsLast,  ///< the file's [N, C, H, W] lies as [N, H, W, C], at any rank from 3
+};
+
+/// Which tensor in a file a matrix stands for.
+struct TensorOptions {
+  /// Its shape there; empty means {height, width}, or the reverse if it is transposed.
+  Shape shape{};
+  /// Whether it has rank 0.
+  bool scalar = false;
+  Order order = Order::kRowMajor;
+};
+
 struct ParameterOptions {
   /// A factor on the learning rate.
   double rateScale = 1;
@@ -41,12 +57,14 @@ struct ParameterOptions {
   std::optional<double> weightDecay{};
   /// False leaves the tensor out of the LARS or LAMB ratio.
   bool trustRatio = true;
-  /// Its shape in a checkpoint; empty means {height, width}.
+  /// This, `scalar` and `order` are as in TensorOptions.
   Shape shape{};
   /// Whose algorithm, settings and schedule it follows; empty means "default".
   std::string group{};
   /// kDefault follows the optimizer's.
   StateStorage stateStorage = StateStorage::kDefault;
+  bool scalar = false;
+  Order order = Order::kRowMajor;
 };
 
 /// With maxGradNorm or lossScale, a step whose gradients are not all finite is skipped.
@@ -57,6 +75,13 @@ struct StepOptions {
   std::optional<double> lossScale{};
   /// Clears the dense gradients, even if the step is skipped.
   bool zeroGrad = false;
+};
+
+struct LoadOptions {
+  /// Keeps the optimizer's own settings, schedules, parameter options, averaging, scaler and seed.
+  bool keepSettings = false;
+  /// False accepts added and dropped tensors and groups, and another precision.
+  bool strict = true;
 };
 
 }  // namespace gradstep
