@@ -8,6 +8,7 @@
 #include "gradstep/optimizers/Options.h"
 #include "gradstep/optimizers/Schedule.h"
 #include "gradstep/optimizers/StepReport.h"
+#include "gradstep/optimizers/Weights.h"
 
 namespace gradstep {
 namespace detail {
@@ -79,7 +80,7 @@ class Optimizer {
     addAny(name, table, nullptr, options, /*sparse=*/true);
   }
 
-  /// Forgets a parameter and frees its state.
+  /// Forgets a parameter and frees its state, or forgets a buffer.
   void remove(std::string_view name);
 
   /// Gives a parameter matrices of another height. New row i takes the state of old row rows[i],
@@ -192,12 +193,30 @@ class Optimizer {
 
   // Checkpoints, in the safetensors format.
 
+  /// A matrix of any type, on any device, that is saved and loaded but never stepped.
+  template <class T>
+  void addBuffer(std::string_view name, const BaseMatrixT<T>& matrix,
+                 const TensorOptions& options = {}) {
+    addAnyBuffer(name, matrix, options);
+  }
+  std::vector<std::string> bufferNames() const;
+
+  /// Your own UTF-8 text, which checkpoints keep.
+  void setNote(std::string_view key, std::string_view text);
+  /// Throws if there is none of that key.
+  std::string note(std::string_view key) const;
+  const std::map<std::string, std::string>& notes() const;
+
   /// Atomic and durable: `path` holds either its old contents or all of the new ones.
   void save(const std::filesystem::path& path) const;
-  /// Restores values, state, settings and step counts, once the whole file has passed its checks.
-  void load(const std::filesystem::path& path);
-  /// Sets the values alone, by name, from any safetensors file.
-  void loadWeights(const std::filesystem::path& path);
+  /// Restores all that save() wrote, once the whole file has passed its checks.
+  void load(const std::filesystem::path& path) { load(path, {}); }
+  LoadReport load(const std::filesystem::path& path, const LoadOptions& options);
+
+  // The values and buffers alone, as by Weights, but with a master copy's digits.
+
+  void saveWeights(const std::filesystem::path& path, const SaveWeightsOptions& options = {}) const;
+  LoadReport loadWeights(const std::filesystem::path& path, const LoadWeightsOptions& options = {});
 
  protected:
   /// `choose` runs in all of the transport's processes together, since it may throw.
@@ -211,6 +230,7 @@ class Optimizer {
 
   void addAny(std::string_view name, const AnyMatrix& value, const AnyMatrix* grad,
               const ParameterOptions& options, bool sparse);
+  void addAnyBuffer(std::string_view name, const AnyMatrix& matrix, const TensorOptions& options);
   void resizeAny(std::string_view name, const AnyMatrix& value, const AnyMatrix* grad,
                  const AnyMatrix& rows);
   void setAnyGrad(std::string_view name, const AnyMatrix& grad);

@@ -7,3 +7,4 @@
 #include "gradstep/matrix/PNorm.h"
 #include "gradstep/optimizers/Optimizer.h"
 #include "gradstep/optimizers/Updates.h"
+#include "gradstep/optimizers/Weights.h"

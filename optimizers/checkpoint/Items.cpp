@@ -3,63 +3,60 @@
 #include <algorithm>
 
 #include "gradstep/optimizers/checkpoint/Safetensors.h"
+#include "gradstep/optimizers/registry/Registry.h"
 
 namespace gradstep::detail {
-namespace {
 
-Item wholeItem(std::string key, Shape shape, const View& view) {
-  return {std::move(key), std::move(shape), view.size(), view, {0, view.size()}};
-}
-
-}  // namespace
-
-std::string freePrefix(const std::list<Parameter>& parameters) {
+std::string freePrefix(const Registry& registry) {
   for (size_t attempt = 0;; ++attempt) {
     std::string prefix = attempt == 0 ? "gradstep/" : concat({"gradstep", attempt, "/"});
-    const auto taken = [&](const Parameter& p) { return p.name.starts_with(prefix); };
-    if (std::none_of(parameters.begin(), parameters.end(), taken)) return prefix;
+    const auto isFree = [&prefix](const auto& byName) {
+      return std::none_of(byName.begin(), byName.end(),
+                          [&prefix](const auto& each) { return each.first.starts_with(prefix); });
+    };
+    if (isFree(registry.parameterByName) && isFree(registry.buffers.entries())) return prefix;
   }
+}
+
+std::string valueKey(std::string_view name, std::string_view prefix) {
+  return concat({name == kMetadataKey ? prefix : "", name});
 }
 
 // A state's name has neither a slash nor a dot, so no two of these keys are the same.
-std::string stateKey(const Parameter& parameter, const State& state, const std::string& prefix) {
-  return concat({prefix, state.name, "/", parameter.name});
+std::string stateKey(std::string_view name, std::string_view state, std::string_view prefix) {
+  return concat({prefix, state, "/", name});
 }
 
-std::string scheduleKey(std::string_view group, const std::string& prefix) {
+std::string scheduleKey(std::string_view group, std::string_view prefix) {
   return concat({prefix, "schedule", group.empty() ? "" : ".", group});
 }
 
-Item valueItem(const Parameter& parameter, const std::string& prefix) {
-  const bool reserved = parameter.name == kMetadataKey;
-  return wholeItem(reserved ? prefix + parameter.name : parameter.name, parameter.shape(),
-                   viewOf(parameter.value));
+Item matrixItem(std::string key, const View& view, const Form& form) {
+  return {std::move(key), form.inFile(), view.size(), Part::whole(view), form.transposition()};
 }
 
-Item stateItem(const Parameter& parameter, const KeptState& state, const std::string& prefix) {
-  const State& declared = state.declared;
+Part partOf(const Parameter& parameter, const KeptState& state) {
   const View& view = viewOf(state.matrix);
+  const Per per = state.declared.per;
+  return {view, per == Per::kElement ? parameter.range : Range{0, view.size()},
+          parameter.meanGrad && per != Per::kTensor};
+}
+
+Item stateItem(const Parameter& parameter, const KeptState& state, std::string_view prefix) {
+  const State& declared = state.declared;
   const size_t count = parameter.countOf(declared);
-  const bool perElement = declared.per == Per::kElement;
-  Item item{stateKey(parameter, declared, prefix),
-            perElement ? parameter.shape() : Shape{count},
-            count,
-            view,
-            perElement ? parameter.range : Range{0, view.size()},
-            parameter.meanGrad && declared.per != Per::kTensor};
-  if (perElement && !declared.wide && view.type != ElementType::kDouble)
-    item.recoding = {item.shape, count, item.held, !declared.nonNegative};
-  if (holdsBlocks(view)) {
-    item.shape = shapeOfBlocks(count);
-    item.count = wordsOfBlocks({0, count}).size();
-    item.held = item.held.size() > 0 ? wordsOfBlocks(item.held) : Range{};
-  }
+  Item item{
+      stateKey(parameter.name, declared.name, prefix), {count}, count, partOf(parameter, state)};
+  if (declared.per != Per::kElement) return item;
+  item.shape = parameter.form().inFile();
+  item.transposition = parameter.form().transposition();
+  if (!declared.wide) item.signedState = !declared.nonNegative;
   return item;
 }
 
 Item scheduleItem(std::string key, std::span<const double> table) {
-  return wholeItem(std::move(key), {table.size()},
-                   rowView(const_cast<double*>(table.data()), table.size(), ElementType::kDouble));
+  const View view = rowView(const_cast<double*>(table.data()), table.size(), ElementType::kDouble);
+  return {std::move(key), {table.size()}, table.size(), Part::whole(view)};
 }
 
 }  // namespace gradstep::detail

@@ -1,47 +1,52 @@
 #pragma once
 
-#include <list>
-
 #include "gradstep/optimizers/registry/Parameter.h"
 
-// Which tensor of a checkpoint belongs where in a model. Saving and loading share this.
+// Which tensor of a file belongs where in memory. Saving and loading share this.
 namespace gradstep::detail {
 
-/// Tensors pass through a buffer of this size, so that no second copy of the model is ever held.
-inline constexpr size_t kPieceBytes = size_t{1} << 20;
+struct Registry;
 
-/// State per element as the numbers that it stands for.
-struct Recoding {
-  Shape shape;
-  size_t count;
-  Range held;
-  bool isSigned;
-};
-
-/// One tensor of the file, and its place in memory.
-struct Item {
-  std::string key;
-  Shape shape;
-  size_t count;
-  /// Holds the tensor's elements `held`, and no others.
+/// What this process has of a tensor.
+struct Part {
+  /// Holds the numbers `held`, counted as they lie in memory, and no others.
   View view;
   Range held;
-  /// Whether the other processes hold the other elements.
+  /// Whether the other processes hold the rest.
   bool shared = false;
-  /// For state per element that may be kept in any storage, and so be read from any.
-  std::optional<Recoding> recoding{};
+
+  static Part whole(const View& view) { return {view, {0, view.size()}}; }
+};
+
+/// One tensor of a file, and its place in memory.
+struct Item {
+  std::string key;
+  /// This and the count are of the numbers, even if they are kept in blocks.
+  Shape shape;
+  size_t count;
+  Part part;
+  Transposition transposition{};
+  /// For state that may be in any storage: whether it has signs. Its int32 stands for blocks.
+  std::optional<bool> signedState{};
+
+  // For saving alone.
+  std::optional<ElementType> savedAs{};
+  /// Floats that have more digits of 16-bit numbers.
+  std::optional<Part> finer{};
 };
 
 inline Shape shapeOfBlocks(size_t elements) { return {blocksFor(elements), kBlockWidth}; }
 
-/// A prefix for keys that no parameter's name starts with.
-std::string freePrefix(const std::list<Parameter>& parameters);
-std::string stateKey(const Parameter& parameter, const State& state, const std::string& prefix);
+/// A prefix for keys that no parameter's or buffer's name starts with.
+std::string freePrefix(const Registry& registry);
+std::string valueKey(std::string_view name, std::string_view prefix);
+std::string stateKey(std::string_view name, std::string_view state, std::string_view prefix);
 /// Of the factors of a group's own schedule, or with an empty name of the optimizer's.
-std::string scheduleKey(std::string_view group, const std::string& prefix);
+std::string scheduleKey(std::string_view group, std::string_view prefix);
 
-Item valueItem(const Parameter& parameter, const std::string& prefix);
-Item stateItem(const Parameter& parameter, const KeptState& state, const std::string& prefix);
+Item matrixItem(std::string key, const View& view, const Form& form);
+Part partOf(const Parameter& parameter, const KeptState& state);
+Item stateItem(const Parameter& parameter, const KeptState& state, std::string_view prefix);
 Item scheduleItem(std::string key, std::span<const double> table);
 
 }  // namespace gradstep::detail

@@ -1,224 +1,195 @@
-#include <algorithm>
-
 #include "gradstep/optimizers/Optimizer.h"
-#include "gradstep/optimizers/checkpoint/Reader.h"
-#include "gradstep/optimizers/registry/Registry.h"
+#include "gradstep/optimizers/checkpoint/Restoration.h"
+#include "gradstep/optimizers/checkpoint/Seal.h"
 
 namespace gradstep {
+namespace detail {
 
-using namespace detail;
-
-namespace {
-
-constexpr std::string_view kName = "Optimizer::load";
-
-/// Making one checks the whole file against the optimizer, allocates all that loading needs, and
-/// changes nothing. apply() then reads the file again.
-class Restoration {
- public:
-  Restoration(Registry& registry, const std::filesystem::path& path)
-      : registry_(registry),
-        file_(kName, path),
-        manifest_(decodeManifest(file_.context(), file_.header().metadata)),
-        schedule_(readSchedule(manifest_.schedule, "")) {
-    if (manifest_.rounding != registry.rounding) {
-      refuse({"it was saved ", manifest_.rounding == Rounding::kStochastic ? "with" : "without",
+Restoration::Restoration(Registry& registry, const std::filesystem::path& path,
+                         const LoadOptions& options)
+    : registry_(registry),
+      options_(options),
+      file_(kLoad, path),
+      manifest_(decodeManifest(file_.context(), file_.metadata())),
+      reader_(kLoad),
+      averageDecay_(manifest_.averageDecay && !options.keepSettings ? manifest_.averageDecay
+                                                                    : registry.averageDecay) {
+  expectChecksums(file_);
+  if (manifest_.rounding != registry.rounding) {
+    tolerate({"it was saved ", manifest_.rounding == Rounding::kStochastic ? "with" : "without",
               " stochastic rounding, unlike this optimizer"});
-    }
-    const Tables::PlacedSchedule common = registry.tables.place(kName, schedule_);
-    for (const Group& group : registry.groups) fitGroup(group, common);
-    for (const Parameter& parameter : registry.parameters) fitParameter(parameter);
-    refuseExtra("group", manifest_.groups, registry.groupByName);
-    refuseExtra("parameter", manifest_.parameters, registry.parameterByName);
-    for (const Item& item : items_) checkForm(item);
-    if (items_.size() + scheduleTensors_ != file_.header().tensors.size()) {
-      refuse({"it has tensors that its metadata does not explain"});
-    }
-    for (const Item& item : items_) file_.checksumOf(item, &manifest_);
-    registry.claims.reserve(registry.room.slots, items_.size() + registry.parameters.size());
-    registry.tables.wait();
   }
+  schedule_ = readSchedule(manifest_.schedule, "");
+  if (options.keepSettings) schedule_ = registry.schedule;
+  const Tables::PlacedSchedule common = registry.tables.place(kLoad, schedule_);
+  for (const Group& group : registry.groups) fitGroup(group, common);
+  for (Parameter& parameter : registry.parameters) fitParameter(parameter);
+  for (const auto& [name, buffer] : registry.buffers.entries()) fitBuffer(name, buffer);
+  findUnused();
 
-  /// Tells this file from another.
-  uint32_t identity() const {
-    Metadata metadata = file_.header().metadata;
-    return seal(metadata);
-  }
+  size_t views = 0;
+  for (const auto& [parameter, states] : newStates_) views += 1 + states.size();
+  registry.claims.reserve(registry.room.slots, views);
+  registry.tables.wait();
+  registry.buffers.wait();
+}
 
-  void apply() {
-    Registry& r = registry_;
-    r.schedule = schedule_;
-    r.hasScaler = manifest_.hasScaler;
-    manifest_.clock.latestCall = r.tables.clock().latestCall;
-    if (manifest_.averageDecay) r.averageDecay = manifest_.averageDecay;
-    manifest_.clock.averageDecay = r.averageDecay.value_or(0);
-    r.evaluating = false;
-    r.tables.setClock(manifest_.clock);
-    for (size_t i = 0; i < groups_.size(); ++i) {
-      r.groups[i].algorithm = groups_[i].algorithm;
-      r.groups[i].schedule = groups_[i].schedule;
-      r.tables.setSettings(i, groups_[i].algorithm);
-      r.tables.setSchedule(i, groups_[i].placed);
+uint32_t Restoration::identity() const { return checksumOf(file_.metadata()); }
+
+void Restoration::refuse(std::initializer_list<Piece> pieces) const {
+  fail(file_.context(), pieces);
+}
+
+void Restoration::tolerate(std::initializer_list<Piece> difference) const {
+  if (options_.strict) refuse({concat(difference), "; {.strict = false} accepts that"});
+}
+
+// A setting that the file lacks takes its default.
+Algorithm Restoration::settingsFrom(const Manifest::Group& stored, Algorithm algorithm) const {
+  const Declaration& declaration = algorithm.declaration();
+  for (const Field& field : declaration.fields)
+    field.set(algorithm.data(), field.get(declaration.defaults));
+  for (const auto& [name, value] : stored.settings) {
+    const Field* const field = declaration.find(name);
+    if (field == nullptr ||
+        (field->kind == Field::Kind::kFlag) != std::holds_alternative<bool>(value)) {
+      refuse(
+          {algorithm.name(), " has no setting ", inQuotes(name), " of the kind that the file has"});
     }
-
-    const std::span records = r.tables.readRecords(r.room.slots);
-    auto states = states_.begin();
-    for (Parameter& parameter : r.parameters) {
-      const Manifest::Parameter& stored = manifest_.parameters.find(parameter.name)->second;
-      parameter.takeOptions(stored.options);
-      parameter.states.swap(*states++);
-      parameter.master = Master::kTaken;
-      parameter.training.reset();
-      if (!manifest_.averageDecay) parameter.restartAverage();
-      if (parameter.table) parameter.dropRows();
-      records[parameter.slot].steps = stored.record.steps;
-      records[parameter.slot].age = stored.record.age;
-      r.claims.claim(parameter);
-    }
-    r.tables.writeRecords(records);
-    r.entriesChanged();
-    for (const Item& item : items_) file_.copyInto(item);
+    const double number = std::visit([](auto held) { return static_cast<double>(held); }, value);
+    checkField(file_.context(), *field, number);
+    field->set(algorithm.data(), number);
   }
+  return algorithm;
+}
 
- private:
-  struct FittedGroup {
-    Algorithm algorithm;
-    std::optional<Schedule> schedule;
-    Tables::PlacedSchedule placed;
-  };
-
-  [[noreturn]] void refuse(std::initializer_list<Piece> pieces) const {
-    fail(file_.context(), pieces);
+Schedule Restoration::readSchedule(const Curve& curve, std::string_view group) {
+  std::vector<double> table;
+  if (curve.kind == Curve::Kind::kTable) {
+    const std::string key = scheduleKey(group, manifest_.prefix);
+    table.resize(std::min<size_t>(file_.tensor(key).bytes.size() / sizeof(double),
+                                  Schedule::kMostCustomSteps));
+    const Item item = scheduleItem(key, table);
+    Reader reader(kLoad);
+    reader.plan(originOf(item), item);
+    reader.copyAll();
   }
+  return {curve, std::move(table), file_.context()};
+}
 
-  template <class Stored, class Ours>
-  void refuseExtra(std::string_view kind, const Stored& stored, const Ours& ours) const {
-    for (const auto& [name, item] : stored) {
-      if (ours.contains(name)) continue;
-      refuse({"it has the ", kind, " ", inQuotes(name),
-              ", which has not been added to the optimizer"});
-    }
-  }
-
-  /// A setting that the file lacks takes its default.
-  Algorithm settingsFrom(const Manifest::Group& stored, Algorithm algorithm) const {
-    const Declaration& declaration = algorithm.declaration();
-    for (const Field& field : declaration.fields)
-      field.set(algorithm.data(), field.get(declaration.defaults));
-    for (const auto& [name, value] : stored.settings) {
-      const Field* const field = declaration.find(name);
-      if (field == nullptr ||
-          (field->kind == Field::Kind::kFlag) != std::holds_alternative<bool>(value)) {
-        refuse({algorithm.name(), " has no setting ", inQuotes(name),
-                " of the kind that the file has"});
-      }
-      const double number = std::visit([](auto held) { return static_cast<double>(held); }, value);
-      checkField(file_.context(), *field, number);
-      field->set(algorithm.data(), number);
-    }
-    return algorithm;
-  }
-
-  void fitGroup(const Group& group, const Tables::PlacedSchedule& common) {
-    const auto found = manifest_.groups.find(group.name);
-    if (found == manifest_.groups.end())
-      refuse({"the group ", inQuotes(group.name), " is missing"});
+void Restoration::fitGroup(const Group& group, const Tables::PlacedSchedule& common) {
+  FittedGroup& fitted =
+      groups_.emplace_back(FittedGroup{group.algorithm, group.algorithm, group.schedule, common});
+  if (const auto found = manifest_.groups.find(group.name); found == manifest_.groups.end()) {
+    tolerate({"the group ", inQuotes(group.name), " is missing"});
+  } else {
     const Manifest::Group& stored = found->second;
     if (stored.algorithm != group.algorithm.name()) {
       refuse({"its algorithm for the group ", inQuotes(group.name), " is ", stored.algorithm,
               ", but the optimizer's is ", group.algorithm.name()});
     }
-    FittedGroup& fitted =
-        groups_.emplace_back(FittedGroup{settingsFrom(stored, group.algorithm), {}, common});
-    if (!stored.schedule) return;
-    fitted.schedule = readSchedule(*stored.schedule, group.name);
-    fitted.placed = registry_.tables.place(kName, *fitted.schedule);
-  }
-
-  void fitParameter(const Parameter& parameter) {
-    const std::string who = inQuotes(parameter.name);
-    const auto found = manifest_.parameters.find(parameter.name);
-    if (found == manifest_.parameters.end()) refuse({"tensor ", who, " is missing"});
-    const Manifest::Parameter& stored = found->second;
-    if (stored.sparse != (parameter.table != nullptr)) {
-      refuse({who, " is ", stored.sparse ? "sparse" : "dense", " in the file, but not here"});
-    }
-    if (const std::string& ours = registry_.groups[parameter.group].name;
-        stored.options.group != ours) {
-      refuse({who, " is in the group ", inQuotes(stored.options.group), " in the file, but in ",
-              inQuotes(ours), " here"});
-    }
-    const Algorithm& algorithm = groups_[parameter.group].algorithm;
-    checkSettings(file_.context(), algorithm, parameter.type());
-    parameter.checkOptions(file_.context(), algorithm, stored.options);
-
-    const auto inFile = [&](const State& state) {
-      return file_.header().tensors.contains(stateKey(parameter, state, manifest_.prefix));
-    };
-    const auto keeps = [&](const State& state) {
-      return state.name == kAverage.name ? manifest_.averageDecay || registry_.averageDecay
-                                         : inFile(state);
-    };
-    if (manifest_.averageDecay) parameter.checkAveraging(file_.context(), algorithm);
-    const Item value = valueItem(parameter, manifest_.prefix);
-    items_.push_back(value);
-    // A file saved after eval() goes on from the values that were in training.
-    if (inFile(kTraining))
-      items_.emplace_back(value).key = stateKey(parameter, kTraining, manifest_.prefix);
-    for (const KeptState& state :
-         states_.emplace_back(parameter.statesFor(file_.context(), algorithm, keeps))) {
-      if (state.declared.name == kAverage.name && !manifest_.averageDecay) continue;
-      items_.push_back(stateItem(parameter, state, manifest_.prefix));
+    fitted.saved = settingsFrom(stored, group.algorithm);
+    std::optional<Schedule> schedule;
+    if (stored.schedule) schedule = readSchedule(*stored.schedule, group.name);
+    if (!options_.keepSettings) {
+      fitted.next = fitted.saved;
+      fitted.schedule = schedule;
     }
   }
+  if (fitted.schedule) fitted.placed = registry_.tables.place(kLoad, *fitted.schedule);
+}
 
-  Schedule readSchedule(const Curve& curve, std::string_view group) {
-    std::vector<double> table;
-    if (curve.kind == Curve::Kind::kTable) {
-      const std::string key = scheduleKey(group, manifest_.prefix);
-      table.resize(std::min<size_t>(file_.tensor(key).bytes.size() / sizeof(double),
-                                    Schedule::kMostCustomSteps));
-      const Item item = scheduleItem(key, table);
-      checkForm(item);
-      file_.checksumOf(item, &manifest_);
-      file_.copyInto(item);
-      ++scheduleTensors_;
-    }
-    return {curve, std::move(table), file_.context()};
+void Restoration::findUnused() {
+  const auto check = [this](std::string_view kind, const std::string& name, bool isHere) {
+    if (isHere) return true;
+    tolerate(
+        {"it has the ", kind, " ", inQuotes(name), ", which has not been added to the optimizer"});
+    return false;
+  };
+  const auto checkTensor = [&](std::string_view kind, const std::string& name) {
+    if (!check(
+            kind, name,
+            registry_.parameterByName.contains(name) || registry_.buffers.entries().contains(name)))
+      report_.unused.push_back(name);
+  };
+  for (const auto& [name, group] : manifest_.groups)
+    check("group", name, registry_.groupByName.contains(name));
+  for (const auto& [name, parameter] : manifest_.parameters) checkTensor("parameter", name);
+  for (const std::string& name : manifest_.buffers) checkTensor("buffer", name);
+  if (explained_ != file_.tensors().size())
+    tolerate({"it has tensors that its metadata does not explain"});
+}
+
+void Restoration::applyClock() {
+  Registry& r = registry_;
+  const Clock own = r.tables.clock();
+  Clock clock = manifest_.clock;
+  clock.latestCall = own.latestCall;
+  clock.averageDecay = averageDecay_.value_or(0);
+  if (options_.keepSettings) {
+    // The scale that has been reached is the run's, and no setting.
+    if (!r.hasScaler || !manifest_.hasScaler) clock.loss = own.loss;
+    clock.loss.scaler = own.loss.scaler;
+    clock.seed = own.seed;
+  } else {
+    r.hasScaler = manifest_.hasScaler;
+  }
+  r.averageDecay = averageDecay_;
+  r.tables.setClock(clock);
+}
+
+LoadReport Restoration::apply() {
+  Registry& r = registry_;
+  applyClock();
+  r.schedule = schedule_;
+  r.evaluating = false;
+  r.notes.swap(manifest_.notes);
+  // First the file's settings, since its tables may owe idle steps to those.
+  for (size_t i = 0; i < groups_.size(); ++i) {
+    r.takeSettings(i, groups_[i].saved);
+    r.groups[i].schedule = groups_[i].schedule;
+    r.tables.setSchedule(i, groups_[i].placed);
+  }
+  for (auto& [parameter, states] : newStates_) {
+    parameter->states.swap(states);
+    r.claims.claim(*parameter);
   }
 
-  void checkForm(const Item& item) const {
-    const StoredTensor& stored = file_.tensor(item.key);
-    const auto is = [&stored](ElementType type, const Shape& shape) {
-      return stored.dtype == dtypeOf(type) && stored.shape == shape;
-    };
-    using enum ElementType;
-    const std::optional<Recoding>& state = item.recoding;
-    const bool fits = state ? is(kFloat, state->shape) || is(kBfloat16, state->shape) ||
-                                  is(kInt32, shapeOfBlocks(state->count))
-                            : is(item.view.type, item.shape);
-    if (!fits) file_.refuse(item);
+  const std::span records = r.tables.readRecords(r.room.slots);
+  for (Parameter& parameter : r.parameters) {
+    if (!hasValue(parameter.name)) continue;
+    const Manifest::Parameter* const run = runOf(parameter);
+    if (run != nullptr && !options_.keepSettings) parameter.takeOptions(run->options);
+    parameter.master = Master::kTaken;
+    parameter.training.reset();
+    if (!manifest_.averageDecay) parameter.restartAverage();
+    if (parameter.table) parameter.dropRows();
+    records[parameter.slot].steps = run != nullptr ? run->record.steps : 0;
+    records[parameter.slot].age = run != nullptr ? run->record.age : 0;
   }
+  r.tables.writeRecords(records);
+  r.entriesChanged();
+  reader_.copyAll();
+  for (size_t i = 0; i < groups_.size(); ++i) r.takeSettings(i, groups_[i].next);
+  r.tables.wait();
+  return std::move(report_);
+}
 
-  Registry& registry_;
-  Reader file_;
-  Manifest manifest_;
-  size_t scheduleTensors_ = 0;
-  Schedule schedule_;
-  // In the registry's order.
-  std::vector<FittedGroup> groups_;
-  std::vector<std::vector<KeptState>> states_;
-  std::vector<Item> items_;
-};
+}  // namespace detail
 
-}  // namespace
-
-void Optimizer::load(const std::filesystem::path& path) {
-  std::optional<Restoration> restoration;
-  registry().agree(kName, [&](Call& call) {
-    call.arguments[0] = restoration.emplace(registry(), path).identity();
+LoadReport Optimizer::load(const std::filesystem::path& path, const LoadOptions& options) {
+  using namespace detail;
+  Registry& r = registry();
+  return reportingMemory(kLoad, [&] {
+    std::optional<Restoration> restoration;
+    r.agree(kLoad, [&](Call& call) {
+      call.arguments = {static_cast<double>(restoration.emplace(r, path, options).identity()),
+                        options.keepSettings ? 1.0 : 0.0};
+    });
+    LoadReport report;
+    r.together([&] { report = restoration->apply(); });
+    return report;
   });
-  registry().together([&] { restoration->apply(); });
 }
 
 }  // namespace gradstep

@@ -1,10 +1,9 @@
 #include "gradstep/optimizers/checkpoint/Manifest.h"
 
 #include <algorithm>
-#include <cstdio>
 
+#include "gradstep/optimizers/checkpoint/Seal.h"
 #include "gradstep/optimizers/registry/Limits.h"
-#include "gradstep/utils/detail/Checksum.h"
 #include "gradstep/utils/detail/Json.h"
 
 namespace gradstep::detail {
@@ -14,14 +13,8 @@ constexpr const char* kVersion = "2";
 /// In Curve::Kind's order.
 constexpr std::array<std::string_view, 5> kCurveKinds{"constant", "cosine", "polynomial", "step",
                                                       "table"};
-
-std::string keyOf(std::string_view field) { return concat({"gradstep.", field}); }
-
-std::string hexOf(uint32_t number) {
-  std::array<char, 9> digits{};
-  std::snprintf(digits.data(), digits.size(), "%08x", number);
-  return digits.data();
-}
+/// In Order's.
+constexpr std::array<std::string_view, 3> kOrders{"rowMajor", "transposed", "channelsLast"};
 
 JsonWriter encode(const Curve& curve) {
   return JsonWriter()
@@ -64,6 +57,8 @@ JsonWriter encode(const Manifest::Parameter& parameter) {
       .add("step", parameter.record.steps);
   if (parameter.options.weightDecay) json.add("weightDecay", *parameter.options.weightDecay);
   if (parameter.sparse) json.add("age", parameter.record.age);
+  if (parameter.options.order != Order::kRowMajor)
+    json.add("order", kOrders[static_cast<size_t>(parameter.options.order)]);
   return json;
 }
 
@@ -82,16 +77,16 @@ class Decoder {
       : context_(context), metadata_(metadata) {}
 
   void checkIntegrity() const {
-    if (!hasManifest(metadata_)) {
+    if (!has("version")) {
       fail(context_, {"it is not a gradstep checkpoint; loadWeights reads plain weights"});
     }
     if (!isFormat1() && text("version") != kVersion) {
       fail(context_, {"its format version is ", inQuotes(text("version")),
                       ", but this release reads versions up to ", kVersion});
     }
-    Metadata copy = metadata_;
-    if (hexOf(seal(copy)) != text("checksum")) {
-      fail(context_, {"corrupt: its metadata fails its checksum"});
+    if (!isSealed(metadata_)) {
+      fail(context_, {"corrupt, or edited: its metadata fails its checksum; loadWeights may still "
+                      "read its weights"});
     }
   }
 
@@ -108,35 +103,39 @@ class Decoder {
                     curve(json("schedule").root()),
                     text("prefix")};
     isFormat1() ? readFormat1(result) : readFormat2(result);
-    const JsonDocument checksums = json("crc32");
-    for (const auto& [key, digits] : membersOf(checksums.root())) {
-      result.checksums[key] =
-          static_cast<uint32_t>(std::strtoul(digits.get<std::string>().c_str(), nullptr, 16));
-    }
     return result;
   }
 
  private:
+  bool has(std::string_view field) const { return metadata_.contains(metadataKey(field)); }
   bool isFormat1() const { return text("version") == "1"; }
 
   void readFormat2(Manifest& result) const {
     result.clock.startingSteps = stepCount("startingStep", json("startingStep").root());
-    if (metadata_.contains(keyOf("average"))) {
+    if (has("average")) {
       result.averageDecay = json("average").root().at("decay").get<double>();
       checkScalar(context_, "the average's decay", *result.averageDecay, kFraction);
     }
-    const JsonDocument groups = json("groups");
-    for (const auto& [name, stored] : membersOf(groups.root())) {
+    forEachIn("groups", [&](const std::string& name, const Json& stored) {
       Manifest::Group& made = result.groups[name] =
           group(stored.at("algorithm"), stored.at("settings"));
       if (stored.contains("schedule")) made.schedule = curve(stored.at("schedule"));
-    }
-    const JsonDocument parameters = json("parameters");
-    for (const auto& [name, stored] : membersOf(parameters.root())) {
+    });
+    forEachIn("parameters", [&](const std::string& name, const Json& stored) {
       Manifest::Parameter& made = result.parameters[name] = parameter(stored, stored.at("group"));
       made.record.steps = stepCount("a parameter's step", stored.at("step"));
       if (made.sparse) made.record.age = stepCount("a table's age", stored.at("age"));
-    }
+      if (stored.contains("order"))
+        made.options.order = named<Order>(kOrders, "order", stored.at("order"));
+    });
+    if (has("buffers"))
+      forEachIn("buffers", [&](const std::string& name, const Json& /*empty*/) {
+        result.buffers.insert(name);
+      });
+    if (has("notes"))
+      forEachIn("notes", [&](const std::string& key, const Json& note) {
+        result.notes[key] = note.get<std::string>();
+      });
   }
 
   /// Format 1 has one algorithm and one count. Bias corrections and the rows' last steps followed
@@ -148,22 +147,37 @@ class Decoder {
     const std::string only(kDefaultGroup);
     const int64_t now = result.clock.steps;
     result.groups[only] = group(algorithm, json("settings").root());
-    const JsonDocument parameters = json("parameters");
-    for (const auto& [name, stored] : membersOf(parameters.root())) {
+    forEachIn("parameters", [&](const std::string& name, const Json& stored) {
       Manifest::Parameter& made = result.parameters[name] = parameter(stored, only);
       const int64_t addedAt = steps("stepsBefore", stored.at("stepsBefore"));
       const bool own = countsFromAdding && !made.sparse && addedAt <= now;
       made.record = {.steps = own ? now - addedAt : now, .age = now};
-    }
+    });
   }
 
   const std::string& text(std::string_view field) const {
-    const auto found = metadata_.find(keyOf(field));
-    if (found == metadata_.end()) fail(context_, {"its metadata lacks ", keyOf(field)});
+    const auto found = metadata_.find(metadataKey(field));
+    if (found == metadata_.end()) fail(context_, {"its metadata lacks ", metadataKey(field)});
     return found->second;
   }
 
-  JsonDocument json(std::string_view field) const { return {context_, keyOf(field), text(field)}; }
+  JsonDocument json(std::string_view field) const {
+    return {context_, metadataKey(field), text(field)};
+  }
+
+  void forEachIn(std::string_view field,
+                 FunctionRef<void(const std::string&, const Json&)> visit) const {
+    forEachMember(context_, metadataKey(field), text(field),
+                  [visit](const JsonMember& member) { visit(member.key, member.value); });
+  }
+
+  template <class Enum>
+  Enum named(std::span<const std::string_view> names, std::string_view kind,
+             const std::string& name) const {
+    const auto found = std::find(names.begin(), names.end(), name);
+    if (found == names.end()) fail(context_, {"no ", kind, " is named ", inQuotes(name)});
+    return static_cast<Enum>(found - names.begin());
+  }
 
   int64_t steps(std::string_view what, const Json& value) const {
     const uint64_t count = countOf(context_, what, value);
@@ -190,10 +204,7 @@ class Decoder {
   }
 
   Curve curve(const Json& stored) const {
-    const auto name = stored.at("kind").get<std::string>();
-    const auto* const kind = std::find(kCurveKinds.begin(), kCurveKinds.end(), name);
-    if (kind == kCurveKinds.end()) fail(context_, {"no schedule is named ", inQuotes(name)});
-    return {static_cast<Curve::Kind>(kind - kCurveKinds.begin()),
+    return {named<Curve::Kind>(kCurveKinds, "schedule", stored.at("kind")),
             steps("warmupSteps", stored.at("warmupSteps")),
             steps("steps", stored.at("steps")),
             stored.at("finalFactor"),
@@ -225,43 +236,34 @@ class Decoder {
 
 }  // namespace
 
-uint32_t seal(Metadata& metadata) {
-  metadata.erase(keyOf("checksum"));
-  uint32_t sum = 0;
-  for (const auto& [key, value] : metadata) {
-    for (const std::string* text : {&key, &value}) {
-      sum = checksum(std::as_bytes(std::span(text->c_str(), text->size() + 1)), sum);
-    }
-  }
-  metadata[keyOf("checksum")] = hexOf(sum);
-  return sum;
-}
-
 Metadata encodeManifest(const Manifest& manifest) {
   const Clock& clock = manifest.clock;
-  JsonWriter checksums;
-  for (const auto& [key, sum] : manifest.checksums) checksums.add(key, hexOf(sum));
   JsonWriter rounding;
   rounding.add("stochastic", manifest.rounding == Rounding::kStochastic).add("seed", clock.seed);
 
-  Metadata metadata{{"format", "pt"},  // loaders built on PyTorch look for this
-                    {keyOf("version"), kVersion},
-                    {keyOf("step"), std::to_string(clock.steps)},
-                    {keyOf("startingStep"), std::to_string(clock.startingSteps)},
-                    {keyOf("groups"), encodeAll(manifest.groups)},
-                    {keyOf("schedule"), encode(manifest.schedule).text()},
-                    {keyOf("lossScaler"), manifest.hasScaler ? encode(clock.loss).text() : "null"},
-                    {keyOf("rounding"), rounding.text()},
-                    {keyOf("parameters"), encodeAll(manifest.parameters)},
-                    {keyOf("prefix"), manifest.prefix},
-                    {keyOf("crc32"), checksums.text()}};
+  Metadata metadata;
+  const auto put = [&metadata](std::string_view field, std::string text) {
+    metadata[metadataKey(field)] = std::move(text);
+  };
+  put("version", kVersion);
+  put("step", std::to_string(clock.steps));
+  put("startingStep", std::to_string(clock.startingSteps));
+  put("groups", encodeAll(manifest.groups));
+  put("schedule", encode(manifest.schedule).text());
+  put("lossScaler", manifest.hasScaler ? encode(clock.loss).text() : "null");
+  put("rounding", rounding.text());
+  put("parameters", encodeAll(manifest.parameters));
+  put("prefix", manifest.prefix);
   if (manifest.averageDecay)
-    metadata[keyOf("average")] = JsonWriter().add("decay", *manifest.averageDecay).text();
-  seal(metadata);
+    put("average", JsonWriter().add("decay", *manifest.averageDecay).text());
+  JsonWriter buffers;
+  for (const std::string& name : manifest.buffers) buffers.addObject(name, {});
+  if (!manifest.buffers.empty()) put("buffers", buffers.text());
+  JsonWriter notes;
+  for (const auto& [key, note] : manifest.notes) notes.add(key, note);
+  if (!manifest.notes.empty()) put("notes", notes.text());
   return metadata;
 }
-
-bool hasManifest(const Metadata& metadata) { return metadata.contains(keyOf("version")); }
 
 Manifest decodeManifest(const std::string& context, const Metadata& metadata) {
   const Decoder decoder(context, metadata);

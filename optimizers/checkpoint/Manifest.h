@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <variant>
 
 #include "gradstep/optimizers/Options.h"
@@ -30,19 +31,15 @@ struct Manifest {
   /// Starts the key of every tensor that is not a value, and no parameter's name.
   std::string prefix;
   std::optional<double> averageDecay{};
+  std::map<std::string, std::string> notes{};
   std::map<std::string, Group> groups{};
   std::map<std::string, Parameter> parameters{};
-  std::map<std::string, uint32_t> checksums{};
+  std::set<std::string> buffers{};
 };
 
-/// Its size does not depend on the checksums' values.
 Metadata encodeManifest(const Manifest& manifest);
-bool hasManifest(const Metadata& metadata);
 /// Reads any version of the format. Checks the metadata's own checksum and every number's domain,
 /// but for the settings', which only their algorithm knows.
 Manifest decodeManifest(const std::string& context, const Metadata& metadata);
-
-/// Sets the metadata's own checksum, and returns it.
-uint32_t seal(Metadata& metadata);
 
 }  // namespace gradstep::detail

@@ -64,6 +64,10 @@ void ShardedOptimizer::broadcastValues() {
     each.sameOnAllRanks = true;
   }
   r.transport->share(r.sharedViews);
+  for (const auto& [name, buffer] : r.buffers.entries()) {
+    const detail::SharedView view{viewOf(buffer.matrix), {.whole = true}};
+    r.transport->share({&view, 1});
+  }
   syncFromValues();
 }
 

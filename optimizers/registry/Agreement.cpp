@@ -41,13 +41,19 @@ void mixGroup(uint64_t& hash, const Group& group, const Schedule& schedule) {
       schedule.tableChecksum());
 }
 
+template <class Options>
+void mixForm(uint64_t& hash, const AnyMatrix& matrix, const Options& options) {
+  mix(hash, viewOf(matrix).type, matrix.getHeight(), matrix.getWidth(), options.scalar,
+      options.order, options.shape.size());
+  for (const size_t dim : options.shape) mix(hash, dim);
+}
+
 void mixParameter(uint64_t& hash, const Parameter& parameter) {
   const ParameterOptions& options = parameter.options;
-  mix(hash, parameter.nameHash, parameter.group, parameter.placement.firstRank, parameter.type(),
-      parameter.value.getHeight(), parameter.value.getWidth(), parameter.states.size(),
-      options.rateScale, options.weightDecay.value_or(-1), options.trustRatio, options.shape.size(),
-      parameter.storageOfState());
-  for (const size_t dim : options.shape) mix(hash, dim);
+  mix(hash, parameter.nameHash, parameter.group, parameter.placement.firstRank,
+      parameter.states.size(), options.rateScale, options.weightDecay.value_or(-1),
+      options.trustRatio, parameter.storageOfState());
+  mixForm(hash, parameter.value, options);
 }
 
 uint32_t checksumOf(const View& value) {
@@ -84,6 +90,10 @@ std::array<uint64_t, kTopics.size()> hashesOf(const Registry& registry, std::str
     if (!call.steps || !parameter.hasGrad) continue;
     mix(gradients, parameter.nameHash, viewOf(parameter.grad).type);
     if (!parameter.sameOnAllRanks) mix(values, checksumOf(viewOf(parameter.value)));
+  }
+  for (const auto& [name, buffer] : registry.buffers.entries()) {
+    mix(tensors, checksum(name));
+    mixForm(tensors, buffer.matrix, buffer.options);
   }
   for (const double argument : call.arguments) mix(arguments, argument);
   return {checksum(function), settings, tensors, gradients, counts, arguments, values};

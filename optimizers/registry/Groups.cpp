@@ -54,21 +54,13 @@ void checkForMembers(std::string_view function, const Registry& registry, size_t
 /// `next` has the group's own declaration.
 void changeSettings(std::string_view function, Registry& registry, size_t index,
                     const Algorithm& next) {
-  Group& group = registry.groups[index];
   checkForMembers(function, registry, index, next);
-  auto grown = grownStates(function, group, next);
+  auto grown = grownStates(function, registry.groups[index], next);
   size_t views = 0;
   for (const auto& [member, states] : grown) views += 1 + states.size();
   registry.claims.reserve(registry.room.slots, views);
 
-  // Rows that lag owe their idle steps to the settings that held then.
-  if (differBeyondRate(group.algorithm, next)) {
-    for (const Parameter* table : registry.sparse) {
-      if (table->group == index) registry.catchUp(*table);
-    }
-  }
-  registry.tables.setSettings(index, next);
-  group.algorithm = next;
+  registry.takeSettings(index, next);
   for (auto& [member, states] : grown) {
     member->states.swap(states);
     registry.claims.claim(*member);
@@ -77,6 +69,17 @@ void changeSettings(std::string_view function, Registry& registry, size_t index,
 }
 
 }  // namespace
+
+void Registry::takeSettings(size_t group, const Algorithm& next) {
+  // Rows that lag owe their idle steps to the settings that held then.
+  if (differBeyondRate(groups[group].algorithm, next)) {
+    for (const Parameter* table : sparse) {
+      if (table->group == group) catchUp(*table);
+    }
+  }
+  tables.setSettings(group, next);
+  groups[group].algorithm = next;
+}
 
 void Optimizer::addGroup(std::string_view name, const Algorithm& algorithm) {
   registry().addGroup("Optimizer::addGroup", name, algorithm);

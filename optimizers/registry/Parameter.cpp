@@ -36,16 +36,14 @@ StateStorage defaultFor(Storage storage) {
 
 }  // namespace
 
-Shape Parameter::shape() const {
-  return options.shape.empty() ? Shape{value.getHeight(), value.getWidth()} : options.shape;
-}
-
 Slabs Parameter::slabs() const {
   const Shape& sizes = options.shape;
   if (!factored || sizes.empty()) return {1, value.getHeight(), value.getWidth()};
   if (isVector()) return {1, 1, sizes[0]};
-  return {std::reduce(sizes.begin(), sizes.end() - 2, size_t{1}, std::multiplies()),
-          sizes.end()[-2], sizes.back()};
+  Slabs result{std::reduce(sizes.begin(), sizes.end() - 2, size_t{1}, std::multiplies()),
+               sizes.end()[-2], sizes.back()};
+  if (options.order == Order::kTransposed) std::swap(result.height, result.width);
+  return result;
 }
 
 void Parameter::makeRowSums(std::string_view function) {
@@ -110,9 +108,10 @@ void Parameter::takeOptions(const ParameterOptions& other) {
 
 void Parameter::checkKind(std::string_view function, const Algorithm& algorithm) const {
   const std::string who = inQuotes(name);
-  if (!holds(shape(), value.getElementCnt())) {
-    fail(function, {"shape ", textOf(shape()), " does not hold the elements of ", who,
-                    ", which is ", shapeOf(viewOf(value))});
+  form().check(function, name);
+  if (options.order == Order::kChannelsLast && algorithm.declaration().lineOperands == 2) {
+    fail(function, {algorithm.name(), " factors the last two axes of ", who,
+                    ", which are not last in memory if it is channels-last"});
   }
   if (storage == Storage::kStochastic && type() == ElementType::kFloat16) {
     fail(function, {who, " is float16, but stochastic rounding needs bfloat16"});

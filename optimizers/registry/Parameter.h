@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "gradstep/optimizers/Options.h"
+#include "gradstep/optimizers/registry/Form.h"
 #include "gradstep/optimizers/sharding/Placement.h"
 #include "gradstep/optimizers/step/RowList.h"
 
@@ -64,7 +64,7 @@ struct Parameter {
   bool sameOnAllRanks = false;
 
   ElementType type() const { return viewOf(value).type; }
-  Shape shape() const;
+  Form form() const { return {value, options}; }
   /// Factored, with a shape of one size: it has columns of one element, and no rows.
   bool isVector() const { return factored && options.shape.size() == 1; }
   Slabs slabs() const;

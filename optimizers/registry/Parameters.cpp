@@ -4,7 +4,6 @@
 #include "gradstep/optimizers/Optimizer.h"
 #include "gradstep/optimizers/registry/Registry.h"
 #include "gradstep/utils/detail/Checksum.h"
-#include "gradstep/utils/detail/Utf8.h"
 
 namespace gradstep {
 
@@ -107,8 +106,7 @@ void Optimizer::addAny(std::string_view name, const AnyMatrix& value, const AnyM
                        const ParameterOptions& options, bool sparse) {
   const std::string_view function = sparse ? "Optimizer::addSparse" : "Optimizer::add";
   Registry& r = registry();
-  checkUtf8(function, name);
-  if (r.parameterByName.contains(name)) fail(function, {inQuotes(name), " has already been added"});
+  r.checkNewName(function, name);
 
   std::list<Parameter> pending(1);
   Parameter& parameter = pending.front();
@@ -146,6 +144,7 @@ void Optimizer::addAny(std::string_view name, const AnyMatrix& value, const AnyM
 void Optimizer::remove(std::string_view name) {
   Registry& r = registry();
   constexpr std::string_view kName = "Optimizer::remove";
+  if (r.buffers.remove(name)) return;
   Parameter& parameter = r.parameter(kName, name);
   r.checkTraining(kName);
   r.tables.wait();
@@ -181,10 +180,12 @@ void Optimizer::setOptions(std::string_view name, const ParameterOptions& option
   Registry& r = registry();
   Parameter& parameter = r.parameter(kName, name);
   if ((!options.group.empty() && options.group != r.groups[parameter.group].name) ||
-      (!options.shape.empty() && options.shape != parameter.shape()) ||
+      (!options.shape.empty() && options.shape != parameter.form().inFile()) ||
+      (options.scalar && !parameter.options.scalar) ||
+      (options.order != Order::kRowMajor && options.order != parameter.options.order) ||
       (options.stateStorage != StateStorage::kDefault &&
        options.stateStorage != parameter.stateStorage)) {
-    fail(kName, {"the stateStorage, the group and the shape of ", inQuotes(name),
+    fail(kName, {"the stateStorage, the order, the group and the shape of ", inQuotes(name),
                  " were fixed when it was added"});
   }
   parameter.checkOptions(kName, r.algorithmOf(parameter), options);

@@ -75,6 +75,12 @@ Tables Registry::tablesOn(std::string_view function, Device device) const {
   return moved;
 }
 
+void Registry::checkNewName(std::string_view function, std::string_view name) const {
+  checkUtf8(function, name);
+  if (parameterByName.contains(name) || buffers.entries().contains(name))
+    fail(function, {inQuotes(name), " has already been added"});
+}
+
 void Registry::checkFree(std::string_view function, std::string_view argument,
                          const Parameter& parameter, const View& view, bool ownIsFree) const {
   if (!parameters.empty() && view.device != tables.device()) {
@@ -84,6 +90,10 @@ void Registry::checkFree(std::string_view function, std::string_view argument,
   if (const Parameter* holder = claims.holderOf(view, ownIsFree ? &parameter : nullptr)) {
     fail(function, {argument, " of ", inQuotes(parameter.name), " overlaps the value or state of ",
                     inQuotes(holder->name)});
+  }
+  if (const std::string* buffer = buffers.nameAt(view)) {
+    fail(function,
+         {argument, " of ", inQuotes(parameter.name), " overlaps the buffer ", inQuotes(*buffer)});
   }
 }
 

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "gradstep/optimizers/registry/Claims.h"
+#include "gradstep/optimizers/registry/NamedMatrices.h"
 #include "gradstep/optimizers/sharding/Transport.h"
 #include "gradstep/optimizers/step/Tables.h"
 
@@ -42,6 +43,8 @@ struct Registry {
   std::vector<SparseGrad> sparseGrads;
   std::vector<size_t> freeSlots;
   Claims claims;
+  NamedMatrices buffers;
+  std::map<std::string, std::string> notes;
 
   Rounding rounding;
   StateStorage stateStorage;
@@ -79,7 +82,9 @@ struct Registry {
   void addGroup(std::string_view function, std::string_view name, const Algorithm& algorithm);
   /// New tables on `device`, with the groups and the clock of these, and no tensors.
   Tables tablesOn(std::string_view function, Device device) const;
-  /// The view must be on the tensors' device, and share no element with values or state.
+  /// Parameters and buffers share one set of names.
+  void checkNewName(std::string_view function, std::string_view name) const;
+  /// The view must be on the tensors' device, and share no element with values, state or buffers.
   void checkFree(std::string_view function, std::string_view argument, const Parameter& parameter,
                  const View& view, bool ownIsFree = false) const;
 
@@ -98,6 +103,8 @@ struct Registry {
   Step layOut();
   /// Under an algorithm whose rows lag, brings those in `rows`, or else all, up to date.
   void catchUp(const Parameter& table, RowList* rows = nullptr);
+  /// Changes a group's settings. Any state that they need is the caller's to add.
+  void takeSettings(size_t group, const Algorithm& next);
 
   /// Runs `work`. If it throws in any process, throws in all.
   void together(FunctionRef<void()> work) const {

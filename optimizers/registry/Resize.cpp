@@ -48,8 +48,9 @@ std::optional<size_t> numbersPerRow(const State& state, const Parameter& old,
     if (state.per == Per::kColumn && slabsMove) return width / was.height;
     if (state.per == Per::kColumn && was.count == 1 && now.count == 1) return std::nullopt;
   }
-  fail(kName, {"the shape of ", inQuotes(old.name), " would go from ", textOf(old.shape()), " to ",
-               textOf(next.shape()), ", and its state ", inQuotes(state.name), " cannot follow"});
+  fail(kName,
+       {"the shape of ", inQuotes(old.name), " would go from ", textOf(old.form().inFile()), " to ",
+        textOf(next.form().inFile()), ", and its state ", inQuotes(state.name), " cannot follow"});
 }
 
 /// State per line is one row itself. That per element may change its storage with its size.
@@ -103,6 +104,8 @@ void Optimizer::resizeAny(std::string_view name, const AnyMatrix& value, const A
          {"value has rows of ", value.getWidth(), " ", nameOf(viewOf(value).type), ", but ",
           inQuotes(name), " of ", parameter.value.getWidth(), " ", nameOf(parameter.type())});
   }
+  if (parameter.options.order != Order::kRowMajor && !parameter.options.shape.empty())
+    fail(kName, {inQuotes(name), " has both a shape and an order, which new rows cannot follow"});
   Parameter next = parameter;
   next.bind(kName, value, grad);
   r.checkFree(kName, "value", parameter, viewOf(value), /*ownIsFree=*/true);
@@ -113,7 +116,8 @@ void Optimizer::resizeAny(std::string_view name, const AnyMatrix& value, const A
 
   const Algorithm& chosen = r.algorithmOf(parameter);
   next.options.shape = resizedShape(next.options.shape, oldHeight, value.getHeight());
-  if (!holds(next.shape(), value.getElementCnt())) next.options.shape.clear();
+  if (!holds(next.options.shape, value.getElementCnt())) next.options.shape.clear();
+  next.options.scalar = next.options.scalar && value.getHeight() == 1;
   next.checkKind(kName, chosen);
   next.range = {0, value.getElementCnt()};
   if (next.table) next.table = std::make_shared<SparseTable>(value.device(), value.getHeight());
@@ -134,6 +138,7 @@ void Optimizer::resizeAny(std::string_view name, const AnyMatrix& value, const A
   parameter.grad = next.grad;
   parameter.hasGrad = next.hasGrad;
   parameter.options.shape.swap(next.options.shape);
+  parameter.options.scalar = next.options.scalar;
   parameter.range = next.range;
   parameter.table = next.table;
   parameter.rowSums = next.rowSums;

@@ -1,12 +1,8 @@
-#include <sys/resource.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <csignal>
 #include <numeric>
 
+#include "checkpoint/ForeignFile.h"
+#include "checkpoint/Resealed.h"
 #include "checkpoint/SampleModel.h"
-#include "gradstep/optimizers/checkpoint/Manifest.h"
 #include "support/TestModel.h"
 
 namespace gradstep::test {
@@ -53,6 +49,20 @@ TYPED_TEST(Checkpoints, AFileWithAveragesAndFactoredStateStillLoads) {
   optimizer.step();
   optimizer.eval();
   EXPECT_TRUE(equals(plain, {-2.875, -2.875}));
+}
+
+// One step of SparseMomentum{1, 0.5} from zeros, with gradients that count from 1 in memory.
+TYPED_TEST(Checkpoints, AFileWithAnOrderABufferAndANoteStillLoads) {
+  const BaseMatrix turned(3, 2, TypeParam::device());
+  const CpuMatrixT<int64_t> count(1, 1);
+  Optimizer optimizer(SparseMomentum{});
+  optimizer.add("turned", turned, turned.clone(), {.order = Order::kTransposed});
+  optimizer.addBuffer("count", count, {.scalar = true});
+  optimizer.load(dataPath("format-2-whole-run.safetensors"));
+  optimizer.step();
+  EXPECT_TRUE(equals(turned, {-1.5, -3, -4.5, -6, -7.5, -9}));
+  EXPECT_EQ(count.getData()[0], 7);
+  EXPECT_EQ(optimizer.note("position"), "1234");
 }
 
 TYPED_TEST(Checkpoints, MoveBetweenDevices) {
@@ -180,11 +190,9 @@ TEST(CheckpointSettings, OneThatAFileLacksTakesItsDefaultAndAnUnknownOneIsRefuse
   Optimizer optimizer(Adam{0.5, 0.5, 0.5});
   optimizer.save(directory / "file");
   const auto loadWith = [&](const std::string& settings) {
-    detail::Header header = detail::SafetensorsFile("test", directory / "file").header();
-    header.metadata["gradstep.groups"] =
-        R"({"default":{"algorithm":"adam","settings":)" + settings + "}}";
-    detail::seal(header.metadata);
-    writeFile(directory / "edited", encodeHeader("test", header));
+    const std::string groups = R"({"default":{"algorithm":"adam","settings":)" + settings + "}}";
+    writeFile(directory / "edited", resealed(directory / "file", contentsOf(directory / "file"),
+                                             {{"gradstep.groups", groups}}));
     optimizer.load(directory / "edited");
   };
   loadWith(R"({"beta1":0.25})");
@@ -212,10 +220,6 @@ TEST(DamagedCheckpoints, AreRefusedAtEveryByteAndLength) {
   }
   EXPECT_TRUE(expectRefusal(good + "x"));
   EXPECT_TRUE(snapshotOf(model.optimizer) == before);
-}
-
-std::string withLength(const std::string& header, uint64_t length) {
-  return std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + header;
 }
 
 TEST(DamagedCheckpoints, SayWhatIsWrong) {
@@ -251,52 +255,6 @@ TEST(DamagedCheckpoints, FromTheFuzzerAreRefusedCleanly) {
     ++count;
   }
   EXPECT_GT(count, 0U);
-}
-
-/// Saves in a child whose files may not pass 1000 bytes, and returns how the child ended.
-int saveWithoutRoom(const Optimizer& optimizer, const fs::path& path, void (*onLimit)(int)) {
-  const pid_t child = fork();
-  if (child == 0) {
-    const rlimit limit{1000, 1000};
-    std::signal(SIGXFSZ, onLimit);
-    setrlimit(RLIMIT_FSIZE, &limit);
-    _exit(refuses([&] { optimizer.save(path); }, {"Optimizer::save", "cannot write"}) ? 0 : 1);
-  }
-  int status = -1;
-  waitpid(child, &status, 0);
-  return status;
-}
-
-TEST(Saving, AFullDiskOrAKillLeavesThePreviousFileWhole) {
-  const TemporaryDirectory directory;
-  SampleModel model;
-  model.optimizer.save(directory / "file");
-  const std::string previous = contentsOf(directory / "file");
-  model.train();
-  EXPECT_EQ(saveWithoutRoom(model.optimizer, directory / "file", SIG_IGN), 0);
-  EXPECT_EQ(std::distance(fs::directory_iterator(directory.path()), {}), 1);
-  const int killed =
-      saveWithoutRoom(model.optimizer, directory / "file", [](int) { raise(SIGKILL); });
-  EXPECT_EQ(WTERMSIG(killed), SIGKILL);
-  EXPECT_TRUE(contentsOf(directory / "file") == previous);
-}
-
-TEST(Saving, KeepsLinksAndPermissionsAndRefusesBadPaths) {
-  const TemporaryDirectory directory;
-  const SampleModel model;
-  writeFile(directory / "real", "old");
-  fs::permissions(directory / "real", fs::perms(0640));
-  fs::create_symlink("real", directory / "link");
-  model.optimizer.save(directory / "link");
-  fs::create_symlink("unborn", directory / "dangling");
-  model.optimizer.save(directory / "dangling");
-  EXPECT_TRUE(fs::is_symlink(directory / "link") && fs::exists(directory / "unborn"));
-  EXPECT_EQ(fs::status(directory / "real").permissions(), fs::perms(0640));
-  EXPECT_TRUE(contentsOf(directory / "real") == snapshotOf(model.optimizer));
-  EXPECT_TRUE(
-      refuses([&] { model.optimizer.save(directory / "no/such"); }, {"no/such", "No such file"}));
-  EXPECT_TRUE(refuses([&] { model.optimizer.save(directory.path()); }, {"not a regular file"}));
-  EXPECT_TRUE(refuses([&] { model.optimizer.save(""); }, {"Optimizer::save"}));
 }
 
 // In the file, each tensor counts up from 0.

@@ -1,26 +1,45 @@
-// Any bytes must be loaded or refused with an Error, and a refusal must change nothing.
+// Any bytes must be loaded or refused with an Error, and a refusal must change nothing. They are
+// tried as a checkpoint, as weights, and as an index beside two shards.
 
-#include <sys/mman.h>
 #include <unistd.h>
 
+#include <fstream>
+
+#include "checkpoint/Resealed.h"
 #include "checkpoint/SampleModel.h"
-#include "gradstep/optimizers/checkpoint/Manifest.h"
 
 namespace {
 
 using namespace gradstep;
+namespace fs = std::filesystem;
 
-/// A file in memory, which every call overwrites.
-std::string fileOf(std::string_view bytes) {
-  static const int file = memfd_create("input", 0);
-  if (ftruncate(file, 0) != 0 || pwrite(file, bytes.data(), bytes.size(), 0) < 0) std::abort();
-  return "/proc/self/fd/" + std::to_string(file);
+struct Folder {
+  fs::path path = fs::temp_directory_path() / detail::concat({"gradstep-fuzz-", getpid()});
+
+  Folder() {
+    fs::create_directory(path);
+    const test::SampleModel model;
+    model.optimizer.save(path / "one");
+    model.optimizer.saveWeights(path / "two");
+  }
+  ~Folder() {
+    std::error_code ignored;
+    fs::remove_all(path, ignored);
+  }
+  Folder(const Folder&) = delete;
+  Folder& operator=(const Folder&) = delete;
+};
+
+fs::path fileOf(std::string_view bytes) {
+  static const Folder folder;
+  std::ofstream(folder.path / "input", std::ios::binary) << bytes;
+  return folder.path / "input";
 }
 
-void tryToLoad(const std::string& path, void (Optimizer::*load)(const std::filesystem::path&)) {
+void attempt(detail::FunctionRef<void(Optimizer&)> load) {
   test::SampleModel model;
   try {
-    (model.optimizer.*load)(path);
+    load(model.optimizer);
   } catch (const Error&) {
     const double size = model.weight.getAbsSum() + model.bias.getAbsSum() + model.table.getAbsSum();
     if (size != 0 || model.optimizer.stepCount() != 0) std::abort();
@@ -29,23 +48,28 @@ void tryToLoad(const std::string& path, void (Optimizer::*load)(const std::files
   model.optimizer.catchUp();
 }
 
-/// The file with its metadata's checksum put right, or the fuzzer would never get past it.
-std::optional<std::string> resealed(const std::string& path, std::string_view bytes) try {
-  detail::Header header = detail::SafetensorsFile("fuzz", path).header();
-  detail::seal(header.metadata);
-  uint64_t length = 0;
-  std::memcpy(&length, bytes.data(), sizeof(length));
-  return encodeHeader("fuzz", header).append(bytes.substr(sizeof(length) + length));
-} catch (const Error&) {
-  return std::nullopt;
+/// Has what the other files in tests/data have, so that their tensors are read too.
+void loadLoosely(Optimizer& optimizer, const fs::path& path, bool keepSettings) {
+  optimizer.addGroup("factored", Adafactor{});
+  optimizer.addWithoutGrad("factored", CpuMatrixT<float16>(2, 3), {.group = "factored"});
+  optimizer.addWithoutGrad("turned", CpuMatrix(3, 2), {.order = Order::kTransposed});
+  optimizer.addBuffer("count", CpuMatrixT<int64_t>(1, 1));
+  optimizer.addBuffer("plain", CpuMatrixT<bfloat16>(1, 2));
+  optimizer.load(path, {.keepSettings = keepSettings, .strict = false});
 }
 
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
-  const std::string path = fileOf({data, size});
-  tryToLoad(path, &Optimizer::loadWeights);
-  tryToLoad(path, &Optimizer::load);
-  if (const auto bytes = resealed(path, {data, size})) tryToLoad(fileOf(*bytes), &Optimizer::load);
+  const fs::path path = fileOf({data, size});
+  attempt([&](Optimizer& optimizer) { optimizer.loadWeights(path, {.strict = false}); });
+  attempt([&](Optimizer& optimizer) { optimizer.load(path); });
+  try {
+    fileOf(test::resealed(path, {data, size}));  // or the fuzzer would never get past the checksum
+  } catch (const Error&) {
+    return 0;
+  }
+  attempt([&](Optimizer& optimizer) { optimizer.load(path); });
+  attempt([&](Optimizer& optimizer) { loadLoosely(optimizer, path, size % 2 == 0); });
   return 0;
 }

@@ -160,8 +160,8 @@ TYPED_TEST(Averaging, BeginsAfreshAfterNewWeightsOrAFileThatHasNone) {
   optimizer.save(directory / "file");
   optimizer.keepAverage(0.5);
   for (int step = 0; step < 5; ++step) optimizer.step();
-  for (const auto load : {&Optimizer::load, &Optimizer::loadWeights}) {
-    (optimizer.*load)(directory / "file");
+  for (const bool whole : {true, false}) {
+    whole ? optimizer.load(directory / "file") : void(optimizer.loadWeights(directory / "file"));
     optimizer.step();
     optimizer.step();
     optimizer.eval();

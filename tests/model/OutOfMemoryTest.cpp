@@ -57,6 +57,7 @@ class OutOfMemory : public DeviceTest<P> {
   using Call = std::function<void(Scene<P>&)>;
 
   /// Returns how many allocations the call makes.
+  template <class Thrown = std::bad_alloc>
   static size_t failEachAllocation(const Call& call, const Call& furnish = &Scene<P>::furnish) {
     Scene<P> idle, reference, failed, retried;
     for (Scene<P>* scene : {&idle, &reference, &failed, &retried}) furnish(*scene);
@@ -71,7 +72,7 @@ class OutOfMemory : public DeviceTest<P> {
       bool succeeded = true;
       try {
         call(scene);
-      } catch (const std::bad_alloc&) {
+      } catch (const Thrown&) {
         succeeded = false;
       }
       Allocations::failingFrom = 0;
@@ -93,6 +94,8 @@ TYPED_TEST_SUITE(OutOfMemory, FloatPlaces, PlaceNames);
 
 #define EXPECT_UNCHANGED_BY_FAILING(...) \
   EXPECT_GT(this->failEachAllocation([&](auto& s) { __VA_ARGS__; }), 0U)
+#define EXPECT_ERROR_BY_FAILING(...) \
+  EXPECT_GT(this->template failEachAllocation<Error>([&](auto& s) { __VA_ARGS__; }), 0U)
 #define EXPECT_NO_ALLOCATION(...) \
   EXPECT_EQ(this->failEachAllocation([&](auto& s) { __VA_ARGS__; }), 0U)
 
@@ -138,9 +141,22 @@ TYPED_TEST(OutOfMemory, InLoading) {
   other.optimizer.setLossScaler({});
   other.optimizer.step();
   other.optimizer.save(path);
-  EXPECT_UNCHANGED_BY_FAILING(s.optimizer.load(path));
-  EXPECT_UNCHANGED_BY_FAILING(s.optimizer.loadWeights(path));
-  EXPECT_UNCHANGED_BY_FAILING(s.optimizer.save(path));
+  const std::filesystem::path folder = directory / "model", weights = folder / "w";
+  std::filesystem::create_directory(folder);
+  other.optimizer.saveWeights(weights);
+  writeFile(folder / "model.safetensors.index.json", R"({"weight_map":{"dense":"w"}})");
+  const LoadOptions relaxed{.keepSettings = true, .strict = false};
+  EXPECT_ERROR_BY_FAILING(s.optimizer.load(path));
+  EXPECT_ERROR_BY_FAILING(s.optimizer.load(path, relaxed));
+  EXPECT_ERROR_BY_FAILING(s.optimizer.loadWeights(path));
+  EXPECT_ERROR_BY_FAILING(s.optimizer.loadWeights(folder));
+  EXPECT_ERROR_BY_FAILING(s.optimizer.save(path));
+  EXPECT_GT(
+      this->template failEachAllocation<Error>([&](auto& s) { s.optimizer.saveWeights(weights); },
+                                               [](auto& s) { s.furnish(), s.optimizer.catchUp(); }),
+      0U);
+  EXPECT_UNCHANGED_BY_FAILING(s.optimizer.addBuffer("a name too long for a short string", s.value));
+  EXPECT_UNCHANGED_BY_FAILING(s.optimizer.setNote("key", "a text too long for a short string"));
 }
 
 TYPED_TEST(OutOfMemory, InAveraging) {

@@ -3,9 +3,12 @@
 #include <nlohmann/json.hpp>
 
 #include "gradstep/utils/Error.h"
+#include "gradstep/utils/detail/File.h"
+#include "gradstep/utils/detail/FunctionRef.h"
+#include "gradstep/utils/detail/Math.h"
 
 // nlohmann's arrays and objects allocate as they are destroyed, which aborts the program if memory
-// has run out. These two classes read and write JSON without ever destroying a full one.
+// has run out. These functions read and write JSON without ever destroying a full one.
 namespace gradstep::detail {
 
 using Json = nlohmann::json;
@@ -27,6 +30,25 @@ class JsonDocument {
   Json root_;
 };
 
+struct JsonMember {
+  const std::string& key;
+  /// The visitor may move strings out of it.
+  Json& value;
+  /// Whether the keys inside the value came in ascending order.
+  bool sorted;
+};
+using MemberVisitor = FunctionRef<void(const JsonMember&)>;
+
+/// Parses an object of any length, holding one member at a time.
+void forEachMember(std::string_view context, std::string_view what, std::string_view text,
+                   MemberVisitor visit);
+/// The same for a part of a file. With `within`, the object is the outer one's member of that name.
+void forEachMember(std::string_view context, std::string_view what, const InputFile& file,
+                   Range bytes, MemberVisitor visit, std::string_view within = {});
+
+/// As JSON has it, in quotes.
+inline std::string jsonString(std::string_view text) { return Json(text).dump(); }
+
 /// The text of an object, written member by member.
 class JsonWriter {
  public:
@@ -35,9 +57,8 @@ class JsonWriter {
   JsonWriter& addObject(std::string_view key, const JsonWriter& object) {
     return addText(key, object.text());
   }
-  JsonWriter& addList(std::string_view key, const std::vector<size_t>& numbers);
 
-  std::string text() const { return "{" + members_ + "}"; }
+  std::string text() const { return concat({"{", members_, "}"}); }
 
  private:
   JsonWriter& addText(std::string_view key, std::string_view text);

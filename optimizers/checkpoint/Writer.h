@@ -1,0 +1,62 @@
+#pragma once
+
+#include <functional>
+
+#include "gradstep/optimizers/checkpoint/Items.h"
+#include "gradstep/optimizers/checkpoint/Pieces.h"
+#include "gradstep/optimizers/checkpoint/Safetensors.h"
+#include "gradstep/optimizers/sharding/Transport.h"
+
+namespace gradstep::detail {
+
+/// What goes into a file. Items are made when they are needed, since a list of them would be large.
+struct Contents {
+  Metadata metadata;
+  size_t count;
+  std::function<Item(size_t)> itemAt;
+};
+
+/// Writes a file with its checksums. With a transport, every process walks the tensors, and the
+/// first alone has a file.
+class Writer {
+ public:
+  /// This is not collective.
+  Writer(std::string_view function, const std::filesystem::path& path, Contents contents,
+         Transport* transport);
+
+  void writeAll();
+
+ private:
+  struct Place {
+    size_t index;  ///< of the item
+    size_t unit;
+    size_t offset = 0;
+    uint32_t checksum = 0;
+  };
+
+  /// With blocks as the words that they are.
+  Item itemAt(size_t index) const;
+  StoredTensor tensorAt(size_t place) const;
+  size_t encode(FunctionRef<void(std::string_view)> put);
+  void write(Place& place);
+  void writeHeader();
+  /// Fills `row` with those elements of the item, as they lie in memory.
+  void gather(const Item& item, Range elements, const View& row);
+  void gather(const Part& part, Range elements, const View& row);
+  void together(FunctionRef<void()> work);
+  void onLeader(FunctionRef<void()> work);
+
+  std::string context_;
+  Contents contents_;
+  Transport* transport_;
+  /// In the file's order.
+  std::vector<Place> places_;
+  size_t dataStart_ = 0;
+  Room piece_ = Room::forPiece(context_);
+  Room spare_ = Room::forPiece(context_);
+  /// For a whole tensor that must be transposed.
+  Room whole_;
+  std::optional<ReplacementFile> file_;
+};
+
+}  // namespace gradstep::detail
