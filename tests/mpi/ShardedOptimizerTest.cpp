@@ -504,6 +504,30 @@ TEST(Disagreement, IsAnErrorOnEveryRank) {
       refuses([&] { ShardedOptimizer(MPI_COMM_WORLD, "adam", odd ? -1 : 1); }, {"learningRate"}));
 }
 
+TYPED_TEST(ShardedIn16Bits, WeightsComeInAndGoOutWithTheirMastersDigits) {
+  const SharedDirectory directory;
+  const Values digits = randomValues(size_t{300} * 250, 1);
+  Weights weights;
+  weights.add("w", On<float, false>::matrix(300, 250, digits));
+  if (rank == 0) weights.save(directory / "in");
+  MPI_Barrier(MPI_COMM_WORLD);
+
+  const auto mean = TypeParam::row({static_cast<double>(rank + 1)});
+  ShardedOptimizer optimizer(MPI_COMM_WORLD, Adam{});
+  optimizer.addWithoutGrad("w", TypeParam::zeros(250, 300), {.order = Order::kTransposed});
+  optimizer.addBuffer("mean", mean);
+  optimizer.broadcastValues();
+  EXPECT_TRUE(equals(mean, {1}));
+  EXPECT_EQ(optimizer.loadWeights(directory / "in", {.strict = false}).missing.size(), 1U);
+  optimizer.setNote("rank", std::to_string(rank));
+  optimizer.save(directory / "run");
+  optimizer.load(directory / "run");
+  EXPECT_EQ(optimizer.note("rank"), "0");
+  optimizer.remove("mean");
+  optimizer.saveWeights(directory / "out", {.type = WeightType::kFloat});
+  EXPECT_TRUE(contentsOf(directory / "out") == contentsOf(directory / "in"));
+}
+
 TEST(ShardedCheckpoints, AFileThatOneRankCannotUseIsAnErrorOnEveryRank) {
   const SharedDirectory directory;
   ShardedOptimizer optimizer(MPI_COMM_WORLD, Adam{});
