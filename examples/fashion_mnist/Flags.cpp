@@ -35,13 +35,14 @@ std::variant<Flags, int> parseFlags(int argc, char** argv) {
   app.add_option("--clip", flags.clip, "Largest norm of all gradients together");
   auto* average = app.add_option("--average", flags.average,
                                  "Test a moving average of the weights, with this decay");
-  app.add_option("--schedule", flags.schedule)
+  app.add_option("--schedule", flags.schedule, "Over all epochs; by default constant")
       ->check(CLI::IsMember({"constant", "cosine", "linear", "polynomial", "step", "exponential"}));
   app.add_option("--warmup", flags.warmup, "Steps of warm-up")->check(CLI::Range(0, kMost));
   auto* checkpoint =
       app.add_option("--checkpoint", flags.checkpoint, "File to save after each epoch");
   auto* resume = app.add_option("--resume", flags.resume,
-                                "File to go on from, with its settings; by default --checkpoint's")
+                                "File to go on from, by default --checkpoint's; flags that are "
+                                "given replace its settings")
                      ->expected(0, 1);
   app.add_option("--compare", flags.compare,
                  "Run every optimizer; write loss curves to this CSV file")

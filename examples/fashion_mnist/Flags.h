@@ -21,8 +21,9 @@ struct Flags {
   gradstep::StateStorage state = gradstep::StateStorage::kDefault;
   std::optional<double> clip;
   std::optional<double> average;
-  std::string schedule = "constant";
-  int64_t warmup = 0;
+  /// A run that resumes takes these two from its file, unless they are given.
+  std::optional<std::string> schedule;
+  std::optional<int64_t> warmup;
   std::string checkpoint;
   std::string resume;
   std::string compare;

@@ -106,6 +106,9 @@ double Network::accuracy(const Dataset& data) {
     batch.resize(std::min(images_.getHeight(), data.size() - first));
     std::iota(batch.begin(), batch.end(), first);
     const Matrix scores = forward(data, batch).toCpu();
+    // An epoch's last step has no loss after it that would show this.
+    if (std::isnan(scores.getSum()))
+      throw std::runtime_error("the test loss is not finite; try a lower --rate");
     for (size_t i = 0; i < batch.size(); ++i) {
       const float* const row = scores.getData() + i * kClasses;
       right += std::max_element(row, row + kClasses) - row == data.labels[first + i] ? 1 : 0;

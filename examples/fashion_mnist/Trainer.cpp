@@ -37,8 +37,36 @@ AlgorithmSettings settingsFor(const Flags& flags) {
 /// Muon is for hidden matrices, in a group of their own. AdamW takes the rest.
 bool isMixed(const Flags& flags) { return flags.optimizer == "muon"; }
 
-Schedule scheduleFor(const Flags& flags, int64_t stepsPerEpoch) {
-  const int64_t steps = std::max<int64_t>(1, flags.epochs * stepsPerEpoch - flags.warmup);
+/// What a checkpoint keeps of a run in its notes.
+struct Progress {
+  int64_t epochsDone = 0;
+  int64_t stepsPerEpoch = 0;
+  /// Empty for a file without notes, which goes on under the schedule that it holds.
+  std::string schedule = "constant";
+  int64_t warmup = 0;
+
+  static Progress readFrom(const Optimizer& optimizer, int64_t stepsPerEpoch) {
+    if (optimizer.notes().empty()) {
+      // Rounded up, since the odd skipped step is not counted.
+      return {(optimizer.stepCount() + stepsPerEpoch - 1) / stepsPerEpoch, stepsPerEpoch, "",
+              optimizer.schedule().curve().warmupSteps};
+    }
+    const auto number = [&](const char* key) { return std::stoll(optimizer.note(key)); };
+    return {number("position"), number("stepsPerEpoch"), optimizer.note("schedule"),
+            number("warmup")};
+  }
+
+  void writeTo(Optimizer& optimizer) const {
+    optimizer.setNote("position", std::to_string(epochsDone));
+    optimizer.setNote("stepsPerEpoch", std::to_string(stepsPerEpoch));
+    optimizer.setNote("schedule", schedule);
+    optimizer.setNote("warmup", std::to_string(warmup));
+  }
+};
+
+Schedule scheduleFor(const Progress& progress, int64_t epochs) {
+  const int64_t stepsPerEpoch = progress.stepsPerEpoch;
+  const int64_t steps = std::max<int64_t>(1, epochs * stepsPerEpoch - progress.warmup);
   const std::map<std::string, Schedule> schedules{
       {"constant", {}},
       {"cosine", Schedule::cosine(steps)},
@@ -46,7 +74,16 @@ Schedule scheduleFor(const Flags& flags, int64_t stepsPerEpoch) {
       {"polynomial", Schedule::polynomial(steps, 2)},
       {"step", Schedule::step(stepsPerEpoch, 0.5)},
       {"exponential", Schedule::exponential(std::pow(0.1, 1 / static_cast<double>(steps)))}};
-  return schedules.at(flags.schedule).withWarmup(flags.warmup);
+  return schedules.at(progress.schedule).withWarmup(progress.warmup);
+}
+
+/// Moves the schedules to that step. Bias corrections keep to the steps that were really taken.
+void moveSchedules(Optimizer& optimizer, int64_t step) {
+  std::map<std::string, int64_t> counts;
+  for (const std::string& name : optimizer.parameterNames())
+    counts[name] = optimizer.stepCount(name);
+  optimizer.setStepCount(step);
+  for (const auto& [name, count] : counts) optimizer.setStepCount(name, count);
 }
 
 /// One network, trained by one optimizer.
@@ -75,28 +112,42 @@ class Run {
       network_.addTo<float16>(optimizer_, group_);
       optimizer_.setLossScaler({});  // or small gradients would underflow
     }
-    optimizer_.setSchedule(scheduleFor(flags, stepsPerEpoch_));
+    if (!flags.resume.empty()) resume();
     if (flags.average) optimizer_.keepAverage(*flags.average);
-    if (!flags.resume.empty()) optimizer_.load(flags.resume);
+    progress_.stepsPerEpoch = stepsPerEpoch_;
+    progress_.schedule = flags.schedule.value_or(progress_.schedule);
+    progress_.warmup = flags.warmup.value_or(progress_.warmup);
+    // Afresh even on resuming: the file's may have run out, if there are now more epochs.
+    if (!progress_.schedule.empty()) optimizer_.setSchedule(scheduleFor(progress_, flags.epochs));
   }
 
   void train(const Dataset& test) {
     const auto start = std::chrono::steady_clock::now();
-    // Rounded up, since the odd skipped step is not counted.
-    const int64_t epochsDone = (optimizer_.stepCount() + stepsPerEpoch_ - 1) / stepsPerEpoch_;
-    log_ << flags_.optimizer << " at rate " << std::defaultfloat << optimizer_.learningRate(group_)
-         << ", " << flags_.precision << " on the " << flags_.device << ", from epoch "
-         << epochsDone + 1 << '\n';
-    for (int64_t epoch = epochsDone + 1; epoch <= flags_.epochs; ++epoch) {
+    log_ << flags_.optimizer << " at rate " << std::defaultfloat << std::setprecision(6)
+         << optimizer_.learningRate(group_) << ", " << flags_.precision << " on the "
+         << flags_.device;
+    if (progress_.epochsDone < flags_.epochs) {
+      log_ << ", from epoch " << progress_.epochsDone + 1 << '\n';
+    } else {
+      log_ << "; nothing to train: the file has " << progress_.epochsDone << " epochs\n";
+    }
+    while (progress_.epochsDone < flags_.epochs) {
+      const int64_t epoch = ++progress_.epochsDone;
+      const double rate =
+          optimizer_.learningRate(group_) * optimizer_.schedule().factor(optimizer_.stepCount());
+      if (rate == 0 && flags_.rate != 0.0)
+        throw std::runtime_error("the file's rate has fallen to 0; give --schedule or --rate");
       log_ << "epoch " << epoch << '/' << flags_.epochs << ' ';
       optimizer_.train();
       const double loss = trainEpoch(epoch);
       optimizer_.eval();  // where weights are averaged, those are the ones to test and to keep
       const double accuracy = network_.accuracy(test);
+      progress_.writeTo(optimizer_);
       if (!flags_.checkpoint.empty()) optimizer_.save(flags_.checkpoint);
       const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-      log_ << std::fixed << " loss " << std::setprecision(4) << loss << "  test accuracy "
-           << std::setprecision(2) << 100 * accuracy << "%  " << time.count() << " s" << std::endl;
+      log_ << " rate " << std::scientific << std::setprecision(2) << rate << std::fixed << "  loss "
+           << std::setprecision(4) << loss << "  test accuracy " << std::setprecision(2)
+           << 100 * accuracy << "%  " << time.count() << " s" << std::endl;
     }
     optimizer_.eval();
     log_ << "final test accuracy " << std::fixed << std::setprecision(2)
@@ -104,6 +155,14 @@ class Run {
   }
 
  private:
+  void resume() {
+    optimizer_.load(flags_.resume);
+    if (flags_.rate) optimizer_.setLearningRate(group_, *flags_.rate);
+    progress_ = Progress::readFrom(optimizer_, stepsPerEpoch_);
+    if (progress_.stepsPerEpoch != stepsPerEpoch_ && !progress_.schedule.empty())
+      moveSchedules(optimizer_, progress_.epochsDone * stepsPerEpoch_);
+  }
+
   /// Returns the mean loss.
   double trainEpoch(int64_t epoch) {
     std::vector<size_t> order(train_.size());
@@ -121,6 +180,8 @@ class Run {
     for (int64_t step = 1; step <= stepsPerEpoch_; ++step) {
       const std::span batch(&order[static_cast<size_t>(step - 1) * flags_.batch + first], count);
       const double loss = network_.backward(train_, batch, perImage * optimizer_.lossScale());
+      if (!std::isfinite(loss))
+        throw std::runtime_error("the loss is not finite; try a lower --rate");
       optimizer_.step({.maxGradNorm = flags_.clip});
       total += loss;
       recent += loss / static_cast<double>(stepsPerDot);
@@ -145,9 +206,11 @@ class Run {
   std::string group_;
   Network network_;
   Optimizer optimizer_;
+  Progress progress_;
 };
 
 void trainAll(Flags flags, const Role& role) {
+  if (role.rank == 0 && !flags.checkpoint.empty()) checkCanSave(flags.checkpoint);
   const Dataset train = loadDataset(flags.data, "train");
   const Dataset test = loadDataset(flags.data, "t10k");
   if (flags.batch < role.ranks || flags.batch > train.size()) {

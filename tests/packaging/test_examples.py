@@ -80,6 +80,37 @@ class Trainer(unittest.TestCase):
             self.accuracies(*flags, "--epochs", 3, "--checkpoint", self.work / "parts", "--resume")
             self.assertTrue((self.work / "whole").read_bytes() == (self.work / "parts").read_bytes())
 
+    def rates(self, *flags):
+        """Of the epochs that a run on the small files trains, at the start of each."""
+        result = run(EXAMPLES / "fashion_mnist", "--data", self.work, "--checkpoint", self.work / "run", *flags)
+        self.assertEqual(result.returncode, 0, result.stderr)
+        return {int(epoch): float(rate) for epoch, rate in re.findall(r"epoch (\d+)/.* rate (\S+)", result.stdout)}
+
+    def test_a_resumed_run_follows_its_flags(self):
+        self.write_small_plain_files()
+        self.assertEqual(self.rates("--schedule", "linear", "--epochs", 2, "--batch", 16), {1: 1e-3, 2: 5e-4})
+        self.assertEqual(self.rates("--resume", "--epochs", 4, "--batch", 16), {3: 5e-4, 4: 2.5e-4})
+        self.assertEqual(self.rates("--resume", "--epochs", 5, "--batch", 256), {5: 2e-4})
+        self.assertEqual(self.rates("--resume", "--epochs", 6, "--rate", 0.06), {6: 0.01})
+        self.assertEqual(self.rates("--resume", "--epochs", 7, "--schedule", "constant"), {7: 0.06})
+        self.assertEqual(self.rates("--resume", "--epochs", 7), {})
+
+    def test_a_run_that_diverges_fails_and_leaves_its_checkpoint(self):
+        self.write_small_plain_files()
+        self.rates("--optimizer", "sgd", "--epochs", 1)
+        good = (self.work / "run").read_bytes()
+        for batch in (16, 256):
+            flags = ("--optimizer", "sgd", "--rate", 1e30, "--batch", batch, "--resume")
+            result = run(EXAMPLES / "fashion_mnist", "--data", self.work, "--checkpoint", self.work / "run", *flags)
+            self.assertEqual(result.returncode, 1)
+            self.assertIn("not finite", result.stderr)
+            self.assertTrue((self.work / "run").read_bytes() == good)
+
+    def test_a_bad_checkpoint_path_is_named_before_training(self):
+        result = run(EXAMPLES / "fashion_mnist", "--checkpoint", self.work / "no" / "such")
+        self.assertEqual((result.returncode, result.stdout), (1, ""))
+        self.assertIn("no/such", result.stderr)
+
     def test_a_missing_or_damaged_file_is_named(self):
         self.write_small_plain_files()
         file = self.work / "t10k-labels-idx1-ubyte"
