@@ -1,8 +1,10 @@
 find_package(CLI11 REQUIRED)
 
-add_executable(own_vectors own_vectors.cpp)
-target_link_libraries(own_vectors PRIVATE gradstep::gradstep)
-gradstep_warnings(own_vectors)
+foreach(example own_vectors fine_tune)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE gradstep::gradstep)
+  gradstep_warnings(${example})
+endforeach()
 
 add_library(fashion_mnist_trainer OBJECT
   fashion_mnist/Dataset.cpp fashion_mnist/Flags.cpp fashion_mnist/Network.cpp fashion_mnist/Trainer.cpp)
