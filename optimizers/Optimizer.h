@@ -80,6 +80,13 @@ class Optimizer {
     addAny(name, table, nullptr, options, /*sparse=*/true);
   }
 
+  /// Says that a parameter's values now lie in another matrix, of the same shape, type and device.
+  /// Values may trade places, so overlap is the next step's Error.
+  template <Floating T>
+  void setValue(std::string_view name, BaseMatrixT<T> value) {
+    setAnyValue(name, value);
+  }
+
   /// Forgets a parameter and frees its state, or forgets a buffer.
   void remove(std::string_view name);
 
@@ -225,12 +232,13 @@ class Optimizer {
 
   detail::Registry& registry() const;
 
- private:
+  // The calls above without their types, which the bindings learn only as they run.
   using AnyMatrix = detail::AnyMatrix;
 
   void addAny(std::string_view name, const AnyMatrix& value, const AnyMatrix* grad,
               const ParameterOptions& options, bool sparse);
   void addAnyBuffer(std::string_view name, const AnyMatrix& matrix, const TensorOptions& options);
+  void setAnyValue(std::string_view name, const AnyMatrix& value);
   void resizeAny(std::string_view name, const AnyMatrix& value, const AnyMatrix* grad,
                  const AnyMatrix& rows);
   void setAnyGrad(std::string_view name, const AnyMatrix& grad);
@@ -243,6 +251,7 @@ class Optimizer {
                          detail::ElementType type) const;
   void writeAnyState(std::string_view name, std::string_view stateName, const AnyMatrix& numbers);
 
+ private:
   /// Reports watch it, but never keep it alive.
   std::shared_ptr<detail::Registry> registry_;
 };

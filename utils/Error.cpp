@@ -6,23 +6,14 @@
 #include <cstdio>
 
 namespace gradstep::detail {
-namespace {
 
-class OutOfMemory final : public Error {
- public:
-  explicit OutOfMemory(std::string_view function) : Error("") {
-    std::snprintf(text_.data(), text_.size(), "%.*s: out of memory",
-                  static_cast<int>(function.size()), function.data());
-  }
-  const char* what() const noexcept override { return text_.data(); }
+OutOfMemory::OutOfMemory(std::string_view function) : Error("") {
+  std::snprintf(text_.data(), text_.size(), "%.*s: out of memory",
+                static_cast<int>(function.size()), function.data());
+}
 
- private:
-  std::array<char, 64> text_{};
-};
-
-}  // namespace
-
-void failForMemory(std::string_view function) { throw OutOfMemory(function); }
+OutOfMemory::OutOfMemory(std::string_view function, std::initializer_list<Piece> details)
+    : Error(concat({function, ": out of memory", concat(details)})) {}
 
 void Piece::appendTo(std::string& text) const {
   std::visit(

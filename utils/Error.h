@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <concepts>
 #include <cstdint>
 #include <initializer_list>
@@ -52,8 +53,19 @@ std::string listOf(const Names& names) {
 /// Throws Error("function: pieces").
 [[noreturn, gnu::cold]] void fail(std::string_view function, std::initializer_list<Piece> pieces);
 
-/// The same for "out of memory". It allocates nothing.
-[[noreturn, gnu::cold]] void failForMemory(std::string_view function);
+class OutOfMemory final : public Error {
+ public:
+  /// This one allocates nothing.
+  explicit OutOfMemory(std::string_view function);
+  OutOfMemory(std::string_view function, std::initializer_list<Piece> details);
+
+  const char* what() const noexcept override {
+    return text_[0] != 0 ? text_.data() : Error::what();
+  }
+
+ private:
+  std::array<char, 64> text_{};
+};
 
 /// Runs `work`, for a function that reports a lack of memory as an Error.
 template <class Work>
@@ -61,7 +73,7 @@ auto reportingMemory(std::string_view function, const Work& work) {
   try {
     return work();
   } catch (const std::bad_alloc&) {
-    failForMemory(function);
+    throw OutOfMemory(function);
   }
 }
 

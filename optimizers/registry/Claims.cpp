@@ -89,6 +89,10 @@ void Claims::checkHeld(std::string_view function) {
     });
   });
   forEachParameter([&](const Parameter& parameter) {
+    if (const Parameter* holder = holderOf(viewOf(parameter.value), &parameter)) {
+      fail(function, {"the value of ", inQuotes(parameter.name), " overlaps the value or state of ",
+                      inQuotes(holder->name)});
+    }
     if (const Parameter* holder = parameter.hasGrad ? holderOf(viewOf(parameter.grad)) : nullptr) {
       fail(function, {"the gradient of ", inQuotes(parameter.name),
                       " overlaps the value or state of ", inQuotes(holder->name)});

@@ -5,7 +5,7 @@
 
 namespace gradstep::detail {
 
-/// Which parameter has which memory. Values and state stay put, so a newcomer is checked against
+/// Which parameter has which memory. Values and state seldom move, so a newcomer is checked against
 /// them at once. Gradients may all move between two steps, and one may take the address that
 /// another has not yet given up, so they are checked against each other when the step comes.
 class Claims {

@@ -72,6 +72,8 @@ struct Parameter {
   /// How many numbers the state has over all processes.
   size_t countOf(const State& state) const;
   const AnyMatrix* findState(std::string_view stateName) const;
+  /// For a user to see: it throws if there is none, and brings a master copy up to date.
+  const KeptState& currentState(std::string_view function, std::string_view stateName) const;
   /// That of its state per element, but for what a state itself declares. Never kDefault.
   StateStorage storageOfState() const;
   bool isMixed() const;

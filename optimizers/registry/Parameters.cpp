@@ -141,6 +141,32 @@ void Optimizer::addAny(std::string_view name, const AnyMatrix& value, const AnyM
   enrol(function, r, pending);
 }
 
+void Optimizer::setAnyValue(std::string_view name, const AnyMatrix& value) {
+  constexpr std::string_view kName = "Optimizer::setValue";
+  Registry& r = registry();
+  Parameter& parameter = r.parameter(kName, name);
+  const View& view = viewOf(value);
+  const View& old = viewOf(parameter.value);
+  checkWritable(kName, writes("value", value));
+  checkShape(kName, writes("value", value), old.height, old.width);
+  if (view.type != old.type || view.device != old.device) {
+    fail(kName, {"value is ", nameOf(view.type), " on ", view.device.name(), ", but ",
+                 inQuotes(name), " is ", nameOf(old.type), " on ", old.device.name()});
+  }
+  if (const std::string* buffer = r.buffers.nameAt(view))
+    fail(kName, {"value overlaps the buffer ", inQuotes(*buffer)});
+  for (const KeptState& state : parameter.states) {
+    if (overlap(view, viewOf(state.matrix))) fail(kName, {"value overlaps its own state"});
+  }
+  if (r.algorithmOf(parameter).declaration().wholeMatrix != nullptr && view.size() > 0)
+    checkFitsBlas(kName, reads("value", value));
+  r.claims.reserve(r.room.slots, 1 + parameter.states.size());
+  r.tables.wait();
+  parameter.value = value;
+  r.claims.claim(parameter);
+  r.entriesChanged();
+}
+
 void Optimizer::remove(std::string_view name) {
   Registry& r = registry();
   constexpr std::string_view kName = "Optimizer::remove";

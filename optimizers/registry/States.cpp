@@ -18,16 +18,6 @@ std::vector<std::string> namesOf(const std::vector<KeptState>& states) {
   return names;
 }
 
-const KeptState& stateOf(std::string_view function, const Parameter& parameter,
-                         std::string_view stateName) {
-  if (stateName == kMaster && parameter.master != Master::kTaken) parameter.syncMaster();
-  for (const KeptState& state : parameter.states) {
-    if (state.declared.name == stateName) return state;
-  }
-  fail(function, {inQuotes(parameter.name), " has no state ", inQuotes(stateName), "; it keeps ",
-                  listOf(namesOf(parameter.states))});
-}
-
 /// Of the numbers that it stands for.
 Extent extentOf(std::string_view function, const Parameter& parameter, const KeptState& state) {
   if (state.declared.name == kLastStep)
@@ -39,10 +29,20 @@ Extent extentOf(std::string_view function, const Parameter& parameter, const Kep
 
 }  // namespace
 
+const KeptState& Parameter::currentState(std::string_view function,
+                                         std::string_view stateName) const {
+  if (stateName == kMaster && master != Master::kTaken) syncMaster();
+  for (const KeptState& state : states) {
+    if (state.declared.name == stateName) return state;
+  }
+  fail(function, {inQuotes(name), " has no state ", inQuotes(stateName), "; it keeps ",
+                  listOf(namesOf(states))});
+}
+
 AnyMatrix Optimizer::anyState(std::string_view name, std::string_view stateName,
                               ElementType type) const {
   constexpr std::string_view kName = "Optimizer::state";
-  const KeptState& state = stateOf(kName, registry().parameter(kName, name), stateName);
+  const KeptState& state = registry().parameter(kName, name).currentState(kName, stateName);
   const View& view = viewOf(state.matrix);
   if (holdsBlocks(view)) {
     fail(kName, {inQuotes(stateName), " of ", inQuotes(name),
@@ -59,7 +59,7 @@ AnyMatrix Optimizer::readAnyState(std::string_view name, std::string_view stateN
                                   ElementType type) const {
   constexpr std::string_view kName = "Optimizer::readState";
   const Parameter& parameter = registry().parameter(kName, name);
-  const KeptState& state = stateOf(kName, parameter, stateName);
+  const KeptState& state = parameter.currentState(kName, stateName);
   const Extent extent = extentOf(kName, parameter, state);
   registry().tables.wait();
   return converted(kName, state.declared, state.matrix, extent, type, state.matrix.device());
@@ -69,7 +69,7 @@ void Optimizer::writeAnyState(std::string_view name, std::string_view stateName,
                               const AnyMatrix& numbers) {
   constexpr std::string_view kName = "Optimizer::writeState";
   const Parameter& parameter = registry().parameter(kName, name);
-  const KeptState& state = stateOf(kName, parameter, stateName);
+  const KeptState& state = parameter.currentState(kName, stateName);
   const Extent extent = extentOf(kName, parameter, state);
   if (numbers.getHeight() != extent.height || numbers.getWidth() != extent.width) {
     fail(kName, {inQuotes(stateName), " of ", inQuotes(name), " is ", extent.height, " x ",

@@ -105,5 +105,24 @@ TYPED_TEST(ReshapingIn16Bits, AMasterCopyKeepsItsDigitsWhereTheValueMovedWithIt)
   EXPECT_TRUE(equals(optimizer.state("w", "master"), {2 - 0x1p-14, 5, 7}));
 }
 
+DEVICE_SUITE(MovingValues, FloatPlaces);
+
+TYPED_TEST(MovingValues, KeepTheirStateAndMayTradePlaces) {
+  const auto first = TypeParam::row({0}), second = TypeParam::row({0});
+  Optimizer optimizer(Sgd{1, 0.5});
+  optimizer.add("a", first, TypeParam::row({1}));
+  optimizer.add("b", second, TypeParam::row({2}));
+  optimizer.step();
+  optimizer.setValue("a", second);
+  EXPECT_TRUE(refuses([&] { optimizer.step(); }, {"value of", "overlaps"}));
+  optimizer.setValue("b", first);
+  optimizer.step();
+  EXPECT_TRUE(equals(first, {-1 - 3}));
+  EXPECT_TRUE(equals(second, {-2 - 1.5}));
+  EXPECT_TRUE(refuses([&] { optimizer.setValue("a", TypeParam::zeros(1, 2)); }, {"1 x 2"}));
+  EXPECT_TRUE(refuses([&] { optimizer.setValue("a", first.template cast<double>()); }, {"double"}));
+  EXPECT_TRUE(refuses([&] { optimizer.setValue("a", optimizer.state("a", "m")); }, {"own state"}));
+}
+
 }  // namespace
 }  // namespace gradstep::test

@@ -90,7 +90,7 @@ void* keptForStream(Device device, size_t bytes) {
   thread_local PerThread<std::tuple<int, cudaStream_t, size_t>, Block> blocks;
   const auto make = [&] {
     Block block = acquire(device, bytes, cudaMalloc, cudaFree);
-    if (!block) fail("CUDA", {"out of memory on ", device.name(), " for ", bytes, " bytes"});
+    if (!block) throw OutOfMemory("CUDA", {" on ", device.name(), " for ", bytes, " bytes"});
     return block;
   };
   return blocks.get({device.id(), currentStream(), bytes}, make).get();

@@ -56,7 +56,7 @@ class CpuMemory final : public Memory {
     }();
     if (void* const kept = pthread_getspecific(owner)) return kept;
     void* const block = std::calloc(kScratchBytes, 1);
-    if (block == nullptr) fail("scratch", {"out of memory on ", device.name()});
+    if (block == nullptr) throw OutOfMemory("scratch", {" on ", device.name()});
     pthread_setspecific(owner, block);
     return block;
   }
@@ -95,8 +95,8 @@ std::shared_ptr<void> allocate(std::string_view function, Device device, size_t 
   const bool addressable = count <= PTRDIFF_MAX / 2 / elementBytes;
   auto block = addressable ? memoryOf(device).allocate(device, count * elementBytes) : nullptr;
   if (!block) {
-    fail(function, {"out of memory on ", device.name(), ": cannot allocate ", count,
-                    " elements of ", elementBytes, " bytes"});
+    throw OutOfMemory(function, {" on ", device.name(), ": cannot allocate ", count,
+                                 " elements of ", elementBytes, " bytes"});
   }
   return block;
 }
