@@ -16,7 +16,7 @@ if [[ $way == installed ]]; then
 else
   # A repository of the files as they are now, committed or not.
   git init -q -b main repository
-  cp -r "$source"/{CMakeLists.txt,cmake,utils,matrix,optimizers,tests,examples} repository
+  cp -r "$source"/{CMakeLists.txt,cmake,utils,matrix,optimizers,bindings,tests,examples} repository
   git -C repository add .
   git -C repository -c user.name=test -c user.email=test@localhost -c commit.gpgsign=false commit -qm test
   flags=(-DGRADSTEP_URL="file://$work/repository" -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=)

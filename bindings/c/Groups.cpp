@@ -1,0 +1,116 @@
+// The C calls on algorithms, optimizers and groups.
+
+#include "gradstep/bindings/c/Boundary.h"
+
+using namespace gradstep;
+using namespace gradstep::detail;
+using namespace gradstep::detail::c;
+
+namespace {
+
+Algorithm algorithmOf(const Caller& caller, const char* name, const gradstep_setting* settings) {
+  return withSettings(caller, algorithmNamed(caller.text(name, "algorithm")), settings);
+}
+
+Schedule scheduleOf(const Caller& caller, std::string_view kind, const gradstep_setting* settings) {
+  // Those that have no default start at a value that Schedule refuses by name.
+  int64_t warmup = 0;
+  int64_t steps = 0;
+  double finalFactor = 0;
+  double power = kNan<double>;
+  double gamma = kNan<double>;
+  const Slot warm{"warmup", &warmup};
+  const Slot length{"steps", &steps};
+  const Slot end{"finalFactor", &finalFactor};
+  const auto read = [&](std::initializer_list<Slot> slots) { readList(caller, settings, slots); };
+  Schedule schedule;
+  if (kind == "constant") {
+    read({warm});
+  } else if (kind == "cosine" || kind == "linear") {
+    read({warm, length, end});
+    schedule = (kind == "cosine" ? Schedule::cosine : Schedule::linear)(steps, finalFactor);
+  } else if (kind == "polynomial") {
+    read({warm, length, end, {"power", &power}});
+    schedule = Schedule::polynomial(steps, power, finalFactor);
+  } else if (kind == "step") {
+    read({warm, {"every", &steps}, {"gamma", &gamma}});
+    schedule = Schedule::step(steps, gamma);
+  } else if (kind == "exponential") {
+    read({warm, {"gamma", &gamma}});
+    schedule = Schedule::exponential(gamma);
+  } else {
+    caller.refuse({"no schedule is named ", inQuotes(kind)});
+  }
+  return schedule.withWarmup(warmup);
+}
+
+}  // namespace
+
+gradstep_status gradstep_algorithm_name(size_t index, const char** name) {
+  return guarded(__func__, [&](const Caller& caller) {
+    caller.at(name, "name") = lentAt(algorithmNames(), index);
+  });
+}
+
+gradstep_status gradstep_default_setting(const char* algorithm, size_t index,
+                                         gradstep_setting* setting) {
+  return guarded(__func__, [&](const Caller& caller) {
+    const Algorithm defaults = algorithmOf(caller, algorithm, nullptr);
+    const std::span fields = defaults.declaration().fields;
+    caller.at(setting, "setting") = {};
+    if (index < fields.size())
+      *setting = {lent(fields[index].name), fields[index].get(defaults.data())};
+  });
+}
+
+gradstep_status gradstep_create(const char* algorithm, const gradstep_setting* settings,
+                                const gradstep_setting* options, gradstep_optimizer** optimizer) {
+  return guarded(__func__, [&](const Caller& caller) {
+    caller.at(optimizer, "optimizer") = nullptr;
+    bool stochastic = false;
+    int64_t seed = 0;
+    StateStorage storage = StateStorage::kDefault;
+    readList(caller, options,
+             {{"stochastic", &stochastic}, {"seed", &seed}, {"stateBits", &storage}});
+    const OptimizerOptions chosen{stochastic ? Rounding::kStochastic : Rounding::kMasterCopy,
+                                  static_cast<uint64_t>(seed), storage};
+    *optimizer =
+        new gradstep_optimizer{UntypedOptimizer(algorithmOf(caller, algorithm, settings), chosen)};
+  });
+}
+
+void gradstep_destroy(gradstep_optimizer* optimizer) { delete optimizer; }
+
+gradstep_status gradstep_add_group(gradstep_optimizer* optimizer, const char* group,
+                                   const char* algorithm, const gradstep_setting* settings) {
+  return guarded(__func__, [&](const Caller& caller) {
+    caller.core(optimizer).addGroup(groupOf(group), algorithmOf(caller, algorithm, settings));
+  });
+}
+
+gradstep_status gradstep_set_settings(gradstep_optimizer* optimizer, const char* group,
+                                      const gradstep_setting* settings) {
+  return guarded(__func__, [&](const Caller& caller) {
+    Optimizer& core = caller.core(optimizer);
+    core.setSettings(groupOf(group),
+                     withSettings(caller, core.algorithm(groupOf(group)), settings));
+  });
+}
+
+gradstep_status gradstep_get_setting(const gradstep_optimizer* optimizer, const char* group,
+                                     const char* name, double* value) {
+  return guarded(__func__, [&](const Caller& caller) {
+    const Algorithm& algorithm = caller.core(optimizer).algorithm(groupOf(group));
+    caller.at(value, "value") =
+        fieldNamed(caller.function(), algorithm, caller.text(name, "name")).get(algorithm.data());
+  });
+}
+
+gradstep_status gradstep_set_schedule(gradstep_optimizer* optimizer, const char* group,
+                                      const char* kind, const gradstep_setting* settings) {
+  return guarded(__func__, [&](const Caller& caller) {
+    Optimizer& core = caller.core(optimizer);
+    const Schedule schedule = scheduleOf(caller, caller.text(kind, "kind"), settings);
+    group != nullptr ? core.setSchedule(group, schedule) : core.setSchedule(schedule);
+  });
+}

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "gradstep/bindings/c/Boundary.h"
+
+// DLPack's tensors as matrices, and back.
+namespace gradstep::detail::c {
+
+struct Tensor {
+  AnyMatrix matrix;
+  TensorOptions form;
+};
+
+Tensor anyTensor(const Caller& caller, const DLTensor* tensor, std::string_view argument);
+Tensor floatingTensor(const Caller& caller, const DLTensor* tensor, std::string_view argument);
+/// Of floating-point numbers in row order.
+Tensor rowMajorTensor(const Caller& caller, const DLTensor* tensor, std::string_view argument);
+AnyMatrix indices(const Caller& caller, const DLTensor* rows);
+ElementType typeOf(const Caller& caller, DLDataType type, std::string_view argument);
+
+/// It keeps the matrix, which has no gaps, alive.
+DLManagedTensor* exported(const AnyMatrix& matrix, const Shape& shape);
+
+}  // namespace gradstep::detail::c

@@ -1,0 +1,181 @@
+/* gradstep for C, and for any language that can call C. Include it as <gradstep/gradstep_c.h>.
+ *
+ * Each function is the C++ call of its name, which the manual describes. Tensors are borrowed: a
+ * DLTensor itself is read at once, and the memory under it must live for as long as it is in use.
+ * Use an optimizer from one thread at a time. */
+#ifndef GRADSTEP_C_H
+#define GRADSTEP_C_H
+
+#include <dlpack/dlpack.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* NOLINTBEGIN(modernize-use-using): this is C */
+
+/* A call that fails has changed nothing, and gradstep_last_error() says why. */
+typedef enum {
+  GRADSTEP_OK = 0,
+  GRADSTEP_REFUSED = 1, /* a bad argument, file or device */
+  GRADSTEP_OUT_OF_MEMORY = 2,
+  GRADSTEP_INTERNAL_ERROR = 3
+} gradstep_status;
+
+/* Settings and options go by their C++ names, in a list that ends with a null name. A null list is
+ * empty, and a flag is 0 or 1. */
+typedef struct {
+  const char* name;
+  double value;
+} gradstep_setting;
+
+typedef struct {
+  double grad_norm; /* NaN if none was taken */
+  int32_t skipped;
+} gradstep_report;
+
+typedef struct gradstep_optimizer gradstep_optimizer;
+
+/* NOLINTEND(modernize-use-using) */
+
+/* "MAJOR.MINOR.PATCH", of the library that is loaded. */
+const char* gradstep_version(void);
+/* Of this thread's latest failure. */
+const char* gradstep_last_error(void);
+/* This thread's GPU work goes on this cudaStream_t from now on. */
+void gradstep_set_stream(void* stream);
+gradstep_status gradstep_set_num_threads(int threads);
+
+/* Lists are read by index, and give a null name past their end. Text that a call gives lasts until
+ * this thread's next such call. */
+gradstep_status gradstep_algorithm_name(size_t index, const char** name);
+gradstep_status gradstep_default_setting(const char* algorithm, size_t index,
+                                         gradstep_setting* setting);
+
+/* Options: stochastic, seed, and stateBits (32, 16 or 8). */
+gradstep_status gradstep_create(const char* algorithm, const gradstep_setting* settings,
+                                const gradstep_setting* options, gradstep_optimizer** optimizer);
+void gradstep_destroy(gradstep_optimizer* optimizer);
+
+/* Groups. A null group is "default". */
+
+gradstep_status gradstep_add_group(gradstep_optimizer* optimizer, const char* group,
+                                   const char* algorithm, const gradstep_setting* settings);
+/* Changes those that are named. */
+gradstep_status gradstep_set_settings(gradstep_optimizer* optimizer, const char* group,
+                                      const gradstep_setting* settings);
+gradstep_status gradstep_get_setting(const gradstep_optimizer* optimizer, const char* group,
+                                     const char* name, double* value);
+/* Kinds: constant, cosine, linear, polynomial, step and exponential. Settings: warmup, and those of
+ * steps, finalFactor, power, every and gamma that the kind has. Here a null group means all that
+ * have no schedule of their own. */
+gradstep_status gradstep_set_schedule(gradstep_optimizer* optimizer, const char* group,
+                                      const char* kind, const gradstep_setting* settings);
+
+/* Parameters. A tensor is row-major, channels-last, a transposed matrix, or a matrix with gaps
+ * between its rows. Its first size is its matrix's height, but a vector is one row. */
+
+/* `grad` may be null. Options: rateScale, weightDecay, trustRatio, stateBits, and sparse for a
+ * table whose gradient comes by rows. */
+gradstep_status gradstep_add(gradstep_optimizer* optimizer, const char* name, const DLTensor* value,
+                             const DLTensor* grad, const char* group,
+                             const gradstep_setting* options);
+gradstep_status gradstep_add_buffer(gradstep_optimizer* optimizer, const char* name,
+                                    const DLTensor* buffer);
+gradstep_status gradstep_remove(gradstep_optimizer* optimizer, const char* name);
+gradstep_status gradstep_resize(gradstep_optimizer* optimizer, const char* name,
+                                const DLTensor* value, const DLTensor* grad, const DLTensor* rows);
+gradstep_status gradstep_set_value(gradstep_optimizer* optimizer, const char* name,
+                                   const DLTensor* value);
+/* Replaces rateScale, weightDecay and trustRatio, all three. */
+gradstep_status gradstep_set_options(gradstep_optimizer* optimizer, const char* name,
+                                     const gradstep_setting* options);
+/* A null name means all. */
+gradstep_status gradstep_sync_from_values(gradstep_optimizer* optimizer, const char* name);
+
+/* Gradients. Each lies as its value does. */
+
+/* A null gradient drops the parameter's. If one is refused, those before it have been set. */
+gradstep_status gradstep_set_grads(gradstep_optimizer* optimizer, size_t count,
+                                   const char* const* names, const DLTensor* const* grads);
+gradstep_status gradstep_set_sparse_grad(gradstep_optimizer* optimizer, const char* name,
+                                         const DLTensor* rows, const DLTensor* grad_rows);
+gradstep_status gradstep_add_sparse_grad(gradstep_optimizer* optimizer, const char* name,
+                                         const DLTensor* rows, const DLTensor* grad_rows);
+/* A null name means every row of every table. */
+gradstep_status gradstep_catch_up(gradstep_optimizer* optimizer, const char* name,
+                                  const DLTensor* rows);
+
+/* Steps. */
+
+/* Options: maxGradNorm, lossScale and zeroGrad. `report` may be null; asking for one waits for a
+ * GPU. */
+gradstep_status gradstep_step(gradstep_optimizer* optimizer, const gradstep_setting* options,
+                              gradstep_report* report);
+/* Of one gradient, in the latest step. */
+gradstep_status gradstep_grad_norm(const gradstep_optimizer* optimizer, const char* name,
+                                   double* norm);
+/* A null name means the optimizer's own count. */
+gradstep_status gradstep_step_count(const gradstep_optimizer* optimizer, const char* name,
+                                    int64_t* steps);
+gradstep_status gradstep_set_step_count(gradstep_optimizer* optimizer, const char* name,
+                                        int64_t steps);
+/* Settings: initialScale, growthFactor, backoffFactor, growthInterval and minScale. */
+gradstep_status gradstep_set_loss_scaler(gradstep_optimizer* optimizer,
+                                         const gradstep_setting* settings);
+gradstep_status gradstep_loss_scale(const gradstep_optimizer* optimizer, double* scale);
+gradstep_status gradstep_keep_average(gradstep_optimizer* optimizer, double decay);
+gradstep_status gradstep_eval(gradstep_optimizer* optimizer);
+gradstep_status gradstep_train(gradstep_optimizer* optimizer);
+
+/* State. That per element has its value's sizes, in the order in which they lie in memory. That per
+ * row or column is a vector, and that per tensor has rank 0. A tensor that a call gives lives until
+ * you call its deleter, even without the optimizer. */
+
+gradstep_status gradstep_state_name(const gradstep_optimizer* optimizer, const char* name,
+                                    size_t index, const char** state);
+/* The state itself, which you may write; or null if it is in 8-bit blocks. */
+gradstep_status gradstep_state(const gradstep_optimizer* optimizer, const char* name,
+                               const char* state, DLManagedTensor** tensor);
+/* A copy in float, or in double for state that is. */
+gradstep_status gradstep_read_state(const gradstep_optimizer* optimizer, const char* name,
+                                    const char* state, DLManagedTensor** tensor);
+gradstep_status gradstep_write_state(gradstep_optimizer* optimizer, const char* name,
+                                     const char* state, const DLTensor* numbers);
+gradstep_status gradstep_state_bytes(const gradstep_optimizer* optimizer, size_t* bytes);
+
+/* Files. */
+
+gradstep_status gradstep_set_note(gradstep_optimizer* optimizer, const char* key, const char* text);
+/* Null if there is none. */
+gradstep_status gradstep_note(const gradstep_optimizer* optimizer, const char* key,
+                              const char** text);
+gradstep_status gradstep_save(const gradstep_optimizer* optimizer, const char* path);
+/* Options: keepSettings and strict. */
+gradstep_status gradstep_load(gradstep_optimizer* optimizer, const char* path,
+                              const gradstep_setting* options);
+/* A null type keeps each tensor's own. */
+gradstep_status gradstep_save_weights(const gradstep_optimizer* optimizer, const char* path,
+                                      const DLDataType* type);
+/* Option: strict. */
+gradstep_status gradstep_load_weights(gradstep_optimizer* optimizer, const char* path,
+                                      const gradstep_setting* options);
+/* The latest load's report. Lists: missing, unused, converted and restarted. */
+gradstep_status gradstep_loaded(const gradstep_optimizer* optimizer, const char* list, size_t index,
+                                const char** name);
+
+/* The p-norm of a row-major tensor. `out` has one element for each slice. Options: porder, axis and
+ * epsilon. */
+
+gradstep_status gradstep_p_norm(const DLTensor* out, const DLTensor* x,
+                                const gradstep_setting* options);
+gradstep_status gradstep_p_norm_grad(const DLTensor* dx, const DLTensor* x, const DLTensor* out,
+                                     const DLTensor* dout, const gradstep_setting* options);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
