@@ -3,6 +3,7 @@ project(gradstep VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "Fused optimizer steps 
 
 option(GRADSTEP_CUDA "Build the CUDA back end if a toolkit is found" ON)
 option(GRADSTEP_MPI "Build gradstep::mpi if MPI is found" ON)
+option(GRADSTEP_C "Build the C library if DLPack's header is found" ${PROJECT_IS_TOP_LEVEL})
 option(GRADSTEP_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(GRADSTEP_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(GRADSTEP_BENCHMARKS "Build the benchmarks" OFF)
@@ -16,8 +17,8 @@ include(cmake/Flags.cmake)
 # Users write <gradstep/...>, and no bare utils/ or matrix/ may land on their include path.
 set(include_root ${PROJECT_BINARY_DIR}/include)
 file(MAKE_DIRECTORY ${include_root}/gradstep)
-foreach(path utils matrix optimizers optimizers/gradstep.h optimizers/Rule.h
-    optimizers/mpi/ShardedOptimizer.h)
+foreach(path utils matrix optimizers bindings optimizers/gradstep.h optimizers/Rule.h
+    optimizers/mpi/ShardedOptimizer.h bindings/c/gradstep_c.h bindings/libtorch/TorchOptimizer.h)
   cmake_path(GET path FILENAME name)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${path} ${include_root}/gradstep/${name} SYMBOLIC)
 endforeach()
@@ -66,10 +67,17 @@ if(GRADSTEP_HAS_MPI)
   add_library(gradstep::mpi ALIAS gradstep_mpi)
 endif()
 
+if(GRADSTEP_HAS_C)
+  add_subdirectory(bindings/c)
+endif()
+
 include(cmake/Install.cmake)
 
 if(GRADSTEP_EXAMPLES)
   add_subdirectory(examples)
+endif()
+if(GRADSTEP_TESTS OR GRADSTEP_BENCHMARKS)
+  include(cmake/Torch.cmake)
 endif()
 if(GRADSTEP_TESTS)
   enable_testing()

@@ -7,7 +7,9 @@ install(TARGETS gradstep gradstep_same_bits EXPORT gradstepTargets)
 install(EXPORT gradstepTargets NAMESPACE gradstep:: DESTINATION ${package_dir})
 install(DIRECTORY utils matrix optimizers DESTINATION ${header_dir}
   FILES_MATCHING PATTERN *.h PATTERN *.cuh)
-install(FILES optimizers/gradstep.h optimizers/Rule.h DESTINATION ${header_dir})
+install(FILES optimizers/gradstep.h optimizers/Rule.h bindings/libtorch/TorchOptimizer.h
+  DESTINATION ${header_dir})
+install(FILES bindings/Untyped.h DESTINATION ${header_dir}/bindings)
 
 if(GRADSTEP_HAS_MPI)
   install(TARGETS gradstep_mpi EXPORT gradstepMpiTargets)

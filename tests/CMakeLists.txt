@@ -136,6 +136,20 @@ foreach(way installed fetched)
     -G ${CMAKE_GENERATOR} -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} -DGRADSTEP_CUDA=OFF)
 endforeach()
 
+if(GRADSTEP_HAS_C)
+  add_test(NAME outside_c COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/bindings/outside.sh ${PROJECT_BINARY_DIR})
+  # For the GPU bundle: the C library, with all of the C++ one in sight for the libtorch test.
+  add_library(gradstep_whole SHARED EXCLUDE_FROM_ALL $<TARGET_OBJECTS:gradstep_c_objects>)
+  target_link_libraries(gradstep_whole PRIVATE -Wl,--whole-archive gradstep -Wl,--no-whole-archive)
+  set_target_properties(gradstep_whole PROPERTIES NO_SONAME ON)
+endif()
+
+if(GRADSTEP_TORCH_PREFIX)
+  add_executable(gradstep_libtorch_tests EXCLUDE_FROM_ALL bindings/TorchOptimizerTest.cpp)
+  gradstep_test_flags(gradstep_libtorch_tests)
+  target_link_libraries(gradstep_libtorch_tests PRIVATE gradstep gradstep_libtorch GTest::gtest_main)
+endif()
+
 if(GRADSTEP_FUZZ)
   add_executable(gradstep_fuzz fuzz/CheckpointFuzzer.cpp)
   gradstep_test_flags(gradstep_fuzz)

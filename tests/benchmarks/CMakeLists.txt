@@ -1,6 +1,5 @@
 find_package(benchmark REQUIRED)
 find_package(CLI11 REQUIRED)
-set(GRADSTEP_TORCH_PREFIX "" CACHE PATH "A conda prefix with pytorch-cpu, to compare against")
 
 add_executable(gradstep_benchmarks
   AlgorithmContests.cpp Contest.cpp LayoutContests.cpp Main.cpp ModelContests.cpp NormContests.cpp
@@ -14,17 +13,13 @@ set_source_files_properties(Main.cpp PROPERTIES COMPILE_OPTIONS -O0)  # builds f
 if(GRADSTEP_TORCH_PREFIX)
   set(prefix ${GRADSTEP_TORCH_PREFIX})
   target_sources(gradstep_benchmarks PRIVATE TorchPeer.cpp)
-  target_include_directories(gradstep_benchmarks SYSTEM PRIVATE
-    ${prefix}/include ${prefix}/include/torch/csrc/api/include)
   # The first shared BLAS takes the products of both. So ours is static, and libtorch's MKL is first.
   cmake_path(REPLACE_FILENAME GRADSTEP_OPENBLAS libopenblas.a OUTPUT_VARIABLE static_openblas)
   file(GLOB mkl ${prefix}/lib/libmkl_intel_lp64.so.* ${prefix}/lib/libmkl_gnu_thread.so.*
     ${prefix}/lib/libmkl_core.so.*)
   target_link_libraries(gradstep_benchmarks PRIVATE gradstep ${static_openblas} ${mkl})
   target_link_options(gradstep_benchmarks PRIVATE LINKER:--no-as-needed,--exclude-libs,libopenblas.a)
-  # libtorch needs the newer libstdc++ that comes with it.
-  target_link_libraries(gradstep_benchmarks PRIVATE
-    ${prefix}/lib/libtorch_cpu.so ${prefix}/lib/libc10.so ${prefix}/lib/libstdc++.so.6)
+  target_link_libraries(gradstep_benchmarks PRIVATE gradstep_libtorch)
 else()
   target_sources(gradstep_benchmarks PRIVATE NoPeer.cpp)
 endif()

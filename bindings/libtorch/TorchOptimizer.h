@@ -1,0 +1,434 @@
+#pragma once
+
+// A torch::optim::Optimizer that gradstep steps. Include it as <gradstep/TorchOptimizer.h>.
+
+#include <ATen/ATen.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+#include <torch/optim.h>
+
+#include <numeric>
+#include <set>
+#include <unordered_map>
+
+#include "gradstep/bindings/Untyped.h"
+#include "gradstep/matrix/detail/Copy.h"
+
+namespace gradstep {
+
+/// Any of gradstep's algorithms, or yours, as the options of a parameter group.
+class TorchOptions : public torch::optim::OptimizerOptions {
+ public:
+  TorchOptions(const Algorithm& chosen) : algorithm(chosen) {}
+
+  Algorithm algorithm;
+
+  double get_lr() const override { return algorithm.learningRate(); }
+  void set_lr(double lr) override { algorithm = detail::withLearningRate("set_lr", algorithm, lr); }
+  std::unique_ptr<OptimizerOptions> clone() const override {
+    return std::make_unique<TorchOptions>(*this);
+  }
+  void serialize(torch::serialize::OutputArchive& archive) const override {
+    for (const detail::Field& field : algorithm.declaration().fields)
+      archive.write(std::string(field.name), c10::IValue(field.get(algorithm.data())));
+  }
+  void serialize(torch::serialize::InputArchive& archive) override {
+    for (const detail::Field& field : algorithm.declaration().fields) {
+      if (c10::IValue value; archive.try_read(std::string(field.name), value))
+        detail::setByName("TorchOptimizer::load", algorithm, field.name, value.toDouble());
+    }
+  }
+};
+
+namespace detail::libtorch {
+
+inline constexpr std::string_view kName = "TorchOptimizer";
+
+inline Algorithm algorithmOf(const torch::optim::OptimizerOptions& options) {
+  using namespace torch::optim;
+  const auto adam = []<class Settings>(Settings, const auto& o) {
+    return Settings{o.lr(),  std::get<0>(o.betas()), std::get<1>(o.betas()),
+                    o.eps(), o.weight_decay(),       o.amsgrad()};
+  };
+  if (const auto* o = dynamic_cast<const TorchOptions*>(&options)) return o->algorithm;
+  if (const auto* o = dynamic_cast<const AdamWOptions*>(&options))
+    return adam(gradstep::AdamW{}, *o);
+  if (const auto* o = dynamic_cast<const AdamOptions*>(&options)) return adam(gradstep::Adam{}, *o);
+  if (const auto* o = dynamic_cast<const SGDOptions*>(&options))
+    return Sgd{o->lr(), o->momentum(), o->weight_decay(), o->nesterov(), o->dampening()};
+  if (const auto* o = dynamic_cast<const AdagradOptions*>(&options))
+    return TorchAdagrad{o->lr(), o->lr_decay(), o->weight_decay(), o->initial_accumulator_value(),
+                        o->eps()};
+  if (const auto* o = dynamic_cast<const RMSpropOptions*>(&options))
+    return TorchRmsprop{o->lr(),           o->alpha(),    o->eps(),
+                        o->weight_decay(), o->momentum(), o->centered()};
+  fail(kName, {"gradstep has no algorithm for ", c10::demangle(typeid(options).name())});
+}
+
+/// In ElementType's order.
+inline constexpr std::array kTypes{at::kFloat, at::kDouble, at::kBFloat16,
+                                   at::kHalf,  at::kInt,    at::kLong};
+
+/// The tensor has no gaps. A vector is one row.
+inline AnyMatrix matrixOf(const at::Tensor& tensor) {
+  const auto* const type = std::find(kTypes.begin(), kTypes.end(), tensor.scalar_type());
+  if (type == kTypes.end() || !(tensor.is_cpu() || tensor.is_cuda()))
+    fail(kName, {"it cannot step a ", tensor.toString()});
+  const auto height = static_cast<size_t>(tensor.dim() > 1 ? tensor.size(0) : 1);
+  const size_t width = static_cast<size_t>(tensor.numel()) / atLeast<size_t>(height, 1);
+  return borrowMatrix({tensor.data_ptr(), height, width, width,
+                       tensor.is_cuda() ? Device::gpu(tensor.get_device()) : Device::cpu(),
+                       static_cast<ElementType>(type - kTypes.begin())});
+}
+
+/// A copy on the host of a matrix that has no gaps.
+inline at::Tensor tensorOf(const AnyMatrix& matrix) {
+  const View& view = viewOf(matrix);
+  at::Tensor tensor =
+      at::empty({static_cast<int64_t>(view.height), static_cast<int64_t>(view.width)},
+                kTypes[static_cast<size_t>(view.type)]);
+  copyMatrix(matrixOf(tensor), matrix);
+  return tensor;
+}
+
+/// A parameter's state outside the optimizer. That per element has the parameter's own shape.
+struct Saved {
+  int64_t steps = 0;
+  std::map<std::string, at::Tensor> states;
+};
+
+/// One parameter, as the optimizer knows it.
+struct Slot {
+  at::Tensor parameter;
+  std::string name;
+  Saved saved{};
+
+  // The rest hold while it is added.
+  std::string group{};
+  at::ScalarType type{};
+  at::Device device = at::kCPU;
+  std::vector<int64_t> sizes{};
+  std::vector<int64_t> strides{};
+  /// Its axes, in the order in which the optimizer sees them.
+  std::vector<int64_t> axes{};
+  /// What is stepped in its place, if it does not lie in that order.
+  at::Tensor copy{};
+  const void* address = nullptr;
+  bool isTable = false;
+  uint64_t seenAt = 0;
+
+  bool isAdded() const { return !group.empty(); }
+  bool isAsAdded() const {
+    return parameter.scalar_type() == type && parameter.device() == device &&
+           parameter.sizes() == sizes && parameter.strides() == strides;
+  }
+  /// Any tensor of its shape, as the optimizer must see it.
+  at::Tensor laidOut(const at::Tensor& tensor) const {
+    if (tensor.strides() == strides && tensor.is_contiguous()) return tensor;
+    return tensor.permute(axes).contiguous();
+  }
+  at::Tensor value() const { return copy.defined() ? copy : parameter.permute(axes); }
+};
+
+}  // namespace detail::libtorch
+
+/// Takes libtorch's options for SGD, Adam, AdamW, Adagrad and RMSprop, with their results, or any
+/// settings struct. A parameter gets its state at its first gradient. All are on one device.
+class TorchOptimizer : public torch::optim::Optimizer {
+ public:
+  using Groups = std::vector<torch::optim::OptimizerParamGroup>;
+
+  template <class Options>
+  TorchOptimizer(const Groups& groups, const Options& defaults,
+                 const gradstep::OptimizerOptions& storage = {})
+      : torch::optim::Optimizer(groups, optionsOf(defaults)), core_(Sgd{}, storage) {
+    for (const auto& group : param_groups_) {
+      detail::checkSettings(detail::libtorch::kName, detail::libtorch::algorithmOf(group.options()),
+                            detail::ElementType::kDouble);
+    }
+  }
+  template <class Options>
+  TorchOptimizer(const std::vector<at::Tensor>& parameters, const Options& defaults,
+                 const gradstep::OptimizerOptions& storage = {})
+      : TorchOptimizer(Groups{torch::optim::OptimizerParamGroup(parameters)}, defaults, storage) {}
+
+  at::Tensor step(LossClosure closure = nullptr) override {
+    at::Tensor loss;
+    if (closure) {
+      const at::AutoGradMode recording(true);
+      loss = closure();
+    }
+    stepWith({});
+    return loss;
+  }
+
+  /// A step with fused clipping or unscaling. Use zero_grad(), and not `zeroGrad`.
+  StepReport stepWith(const StepOptions& options) {
+    if (options.zeroGrad) detail::fail(detail::libtorch::kName, {"call zero_grad() instead"});
+    const at::NoGradGuard notRecording;
+    const StreamScope scope(currentStream());
+    // In this order, since an allocator may have given an old address to any other tensor.
+    const std::vector<Member> members = followParameters();
+    std::vector<at::Tensor> inUse;
+    for (const Member& member : members) {
+      if (member.slot->isAdded()) bindGradient(*member.slot, inUse);
+    }
+    for (const Member& member : members) {
+      if (member.slot->isAdded() || !member.slot->parameter.grad().defined()) continue;
+      add(*member.slot, groupNames_[member.group]);
+      bindGradient(*member.slot, inUse);
+    }
+    StepReport report = core_.step(options);
+    for (const Member& member : members) finish(*member.slot, report, options);
+    return report;
+  }
+
+  size_t stateBytes() const { return core_.stateBytes(); }
+
+  void save(torch::serialize::OutputArchive& archive) const override {
+    const StreamScope scope(currentStream());
+    archive.write(kLayoutKey, c10::IValue(layout()));
+    size_t index = 0;
+    for (size_t g = 0; g < param_groups_.size(); ++g) {
+      torch::serialize::OutputArchive options(archive.compilation_unit());
+      param_groups_[g].options().serialize(options);
+      archive.write(detail::concat({"group", g}), options);
+      for (const at::Tensor& parameter : param_groups_[g].params()) {
+        const auto found = slots_.find(parameter.unsafeGetTensorImpl());
+        const Saved saved = found != slots_.end() ? savedOf(found->second) : Saved{};
+        torch::serialize::OutputArchive states(archive.compilation_unit());
+        for (const auto& [name, tensor] : saved.states)
+          states.write(name, tensor, /*is_buffer=*/true);
+        archive.write(detail::concat({"steps", index}), c10::IValue(saved.steps));
+        archive.write(detail::concat({"state", index++}), states);
+      }
+    }
+  }
+
+  /// Restores the state and each group's options, in any storage or layout.
+  void load(torch::serialize::InputArchive& archive) override {
+    constexpr std::string_view kLoad = "TorchOptimizer::load";
+    c10::IValue stored;
+    if (!archive.try_read(kLayoutKey, stored))
+      detail::fail(kLoad, {"a TorchOptimizer did not save this"});
+    if (stored.toStringRef() != layout()) {
+      detail::fail(kLoad, {"the archive has ", detail::inQuotes(stored.toStringRef()),
+                           ", but the optimizer has ", detail::inQuotes(layout())});
+    }
+    std::vector<std::unique_ptr<torch::optim::OptimizerOptions>> options;
+    std::vector<Saved> all;
+    for (size_t g = 0; g < param_groups_.size(); ++g) {
+      torch::serialize::InputArchive part;
+      archive.read(detail::concat({"group", g}), part);
+      options.emplace_back(param_groups_[g].options().clone())->serialize(part);
+      for (size_t i = 0; i < param_groups_[g].params().size(); ++i) {
+        archive.read(detail::concat({"steps", all.size()}), stored);
+        archive.read(detail::concat({"state", all.size()}), part);
+        Saved& saved = all.emplace_back(Saved{stored.toInt(), {}});
+        for (const std::string& name : part.keys())
+          part.read(name, saved.states[name], /*is_buffer=*/true);
+      }
+    }
+    for (const std::string& name : core_.parameterNames()) core_.remove(name);
+    slots_.clear();
+    named_ = 0;
+    auto saved = all.begin();
+    for (size_t g = 0; g < param_groups_.size(); ++g) {
+      param_groups_[g].set_options(std::move(options[g]));
+      for (const at::Tensor& parameter : param_groups_[g].params())
+        slotOf(parameter).saved = std::move(*saved++);
+    }
+  }
+
+ private:
+  using Saved = detail::libtorch::Saved;
+  using Slot = detail::libtorch::Slot;
+
+  struct Member {
+    Slot* slot;
+    size_t group;
+  };
+
+  static constexpr const char* kLayoutKey = "gradstep_layout_1";
+
+  template <class Options>
+  static std::unique_ptr<torch::optim::OptimizerOptions> optionsOf(const Options& options) {
+    if constexpr (std::derived_from<Options, torch::optim::OptimizerOptions>) {
+      return std::make_unique<Options>(options);
+    } else {
+      return std::make_unique<TorchOptions>(options);
+    }
+  }
+
+  /// Each group's algorithm and its parameters' shapes.
+  std::string layout() const {
+    std::string text;
+    for (const auto& group : param_groups_) {
+      text += detail::concat(
+          {text.empty() ? "" : " ", detail::libtorch::algorithmOf(group.options()).name()});
+      for (const at::Tensor& each : group.params())
+        text += detail::textOf(Shape(each.sizes().begin(), each.sizes().end()));
+    }
+    return text;
+  }
+
+  CUstream_st* currentStream() const {
+    for (const auto& group : param_groups_) {
+      for (const at::Tensor& each : group.params()) {
+        if (!each.is_cuda()) continue;
+        const c10::Stream stream = c10::impl::VirtualGuardImpl(at::kCUDA).getStream(each.device());
+        return static_cast<CUstream_st*>(stream.native_handle());
+      }
+    }
+    return nullptr;
+  }
+
+  Slot& slotOf(const at::Tensor& parameter) {
+    const auto [place, isNew] = slots_.try_emplace(parameter.unsafeGetTensorImpl());
+    // Stochastic rounding's noise goes by the name.
+    if (isNew) place->second = {parameter, std::to_string(named_++)};
+    return place->second;
+  }
+
+  /// Passes on the groups' options, and what has become of the parameters since the last step.
+  std::vector<Member> followParameters() {
+    std::vector<Member> members;
+    groupNames_.resize(param_groups_.size());
+    ++calls_;
+    for (size_t g = 0; g < param_groups_.size(); ++g) {
+      const Algorithm algorithm = detail::libtorch::algorithmOf(param_groups_[g].options());
+      const std::string& group = groupNames_[g] = detail::concat({g, ":", algorithm.name()});
+      madeGroups_.contains(group) ? core_.setSettings(group, algorithm)
+                                  : core_.addGroup(group, algorithm);
+      madeGroups_.insert(group);
+      for (const at::Tensor& parameter : param_groups_[g].params()) {
+        Slot& slot = slotOf(parameter);
+        if (std::exchange(slot.seenAt, calls_) == calls_) continue;  // tied weights, listed twice
+        members.push_back({&slot, g});
+        if (slot.isAdded() && (slot.group != group || !slot.isAsAdded())) putAside(slot);
+        if (slot.isAdded() && !slot.copy.defined() && slot.address != parameter.const_data_ptr()) {
+          core_.setAnyValue(slot.name, detail::libtorch::matrixOf(slot.value()));
+          slot.address = parameter.const_data_ptr();
+        }
+      }
+    }
+    for (auto& [key, slot] : slots_) {
+      if (slot.seenAt != calls_ && slot.isAdded()) putAside(slot);
+    }
+    return members;
+  }
+
+  void add(Slot& slot, const std::string& group) {
+    const at::Tensor& parameter = slot.parameter;
+    const Algorithm& algorithm = core_.algorithm(group);
+    const detail::Declaration& declared = algorithm.declaration();
+    const auto forbidsRows = [&](const State& state) {
+      return state.denseOnly && detail::needs(algorithm, state);
+    };
+    slot.isTable = parameter.grad().is_sparse() && parameter.dim() > 1 &&
+                   declared.sparse == SparseRows::kLazy &&
+                   std::none_of(declared.states.begin(), declared.states.end(), forbidsRows);
+    slot.type = parameter.scalar_type();
+    slot.device = parameter.device();
+    slot.sizes = parameter.sizes().vec();
+    slot.strides = parameter.strides().vec();
+    slot.axes.resize(slot.sizes.size());
+    std::iota(slot.axes.begin(), slot.axes.end(), 0);
+    // Most rules do not care in which order they meet the elements.
+    if (!slot.isTable && declared.wholeMatrix == nullptr && declared.lineOperands == 0) {
+      std::stable_sort(slot.axes.begin(), slot.axes.end(), [&parameter](int64_t a, int64_t b) {
+        return parameter.stride(a) > parameter.stride(b);
+      });
+    }
+    const at::Tensor ordered = parameter.permute(slot.axes);
+    slot.copy = ordered.is_contiguous() ? at::Tensor() : ordered.contiguous();
+    slot.address = parameter.const_data_ptr();
+
+    const at::Tensor value = at::atleast_1d(slot.value());
+    core_.addAny(slot.name, detail::libtorch::matrixOf(value), nullptr,
+                 {.shape = Shape(value.sizes().begin(), value.sizes().end()), .group = group},
+                 slot.isTable);
+    slot.group = group;
+    core_.setStepCount(slot.name, slot.saved.steps);
+    for (const std::string& state : core_.stateNames(slot.name)) {
+      const auto found = slot.saved.states.find(state);
+      if (found == slot.saved.states.end()) continue;
+      const at::Tensor& numbers = found->second;
+      core_.writeAnyState(
+          slot.name, state,
+          detail::libtorch::matrixOf(isPerElement(slot, state) ? slot.laidOut(numbers) : numbers));
+    }
+    slot.saved = {};
+  }
+
+  bool isPerElement(const Slot& slot, std::string_view name) const {
+    const std::span states = core_.algorithm(slot.group).declaration().states;
+    return std::none_of(states.begin(), states.end(), [name](const State& state) {
+      return state.name == name && state.per != Per::kElement;
+    });
+  }
+
+  Saved savedOf(const Slot& slot) const {
+    if (!slot.isAdded()) return slot.saved;
+    Saved saved{core_.stepCount(slot.name), {}};
+    for (const std::string& state : core_.stateNames(slot.name)) {
+      const bool perElement = isPerElement(slot, state);
+      const bool inFloat = perElement && slot.type != at::kDouble;
+      at::Tensor numbers = detail::libtorch::tensorOf(core_.readAnyState(
+          slot.name, state, inFloat ? detail::ElementType::kFloat : detail::ElementType::kDouble));
+      if (perElement) {
+        const at::Tensor whole = at::empty(slot.sizes, numbers.options());
+        const at::Tensor ordered = whole.permute(slot.axes);
+        ordered.copy_(numbers.view(ordered.sizes()));
+        numbers = whole;
+      }
+      saved.states[state] = numbers;
+    }
+    return saved;
+  }
+
+  /// Takes it out of the optimizer until its next gradient.
+  void putAside(Slot& slot) {
+    slot.saved = savedOf(slot);
+    core_.remove(slot.name);
+    slot.group.clear();
+    slot.copy.reset();
+  }
+
+  void bindGradient(Slot& slot, std::vector<at::Tensor>& inUse) {
+    using detail::libtorch::matrixOf;
+    const at::Tensor& grad = slot.parameter.grad();
+    if (!grad.defined()) return core_.dropGrad(slot.name);
+    if (slot.copy.defined()) slot.copy.copy_(slot.parameter.permute(slot.axes));
+    core_.syncFromValues(slot.name);  // an edit through .data() leaves no other trace
+    if (!slot.isTable) {
+      const at::Tensor dense = grad.layout() == at::kStrided ? grad : grad.to_dense();
+      return core_.setAnyGrad(slot.name, matrixOf(inUse.emplace_back(slot.laidOut(dense))));
+    }
+    const at::Tensor rows =
+        grad.is_sparse() && grad.sparse_dim() == 1 ? grad : grad.to_dense().to_sparse(1);
+    const detail::AnyMatrix indices = matrixOf(inUse.emplace_back(rows._indices().contiguous()));
+    const at::Tensor& values = inUse.emplace_back(rows._values().contiguous());
+    values.numel() > 0 ? core_.setAnySparseGrad(slot.name, indices, matrixOf(values))
+                       : core_.dropGrad(slot.name);
+  }
+
+  void finish(const Slot& slot, const StepReport& report, const StepOptions& options) {
+    if (!slot.isAdded()) return;
+    if (slot.parameter.grad().defined()) {
+      if (slot.copy.defined()) slot.parameter.permute(slot.axes).copy_(slot.copy);
+      slot.parameter.unsafeGetTensorImpl()->bump_version();
+    } else if (slot.isTable && !((options.maxGradNorm || options.lossScale) && report.skipped())) {
+      // A table counts every step, but libtorch only those with a gradient.
+      core_.setStepCount(slot.name, core_.stepCount(slot.name) - 1);
+    }
+  }
+
+  detail::UntypedOptimizer core_;
+  std::unordered_map<const void*, Slot> slots_;
+  std::vector<std::string> groupNames_;
+  std::set<std::string> madeGroups_;
+  size_t named_ = 0;
+  uint64_t calls_ = 0;
+};
+
+}  // namespace gradstep

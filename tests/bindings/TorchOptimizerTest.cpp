@@ -1,0 +1,252 @@
+// Step by step against libtorch's own optimizers, on each device.
+
+#include <gradstep/TorchOptimizer.h>
+#include <gtest/gtest.h>
+#include <torch/torch.h>
+
+#include <sstream>
+
+namespace {
+
+namespace optim = torch::optim;
+using gradstep::TorchOptimizer;
+
+/// It has a channels-last filter, a frozen bias, a layer that is used at every other step, and an
+/// embedding whose gradient may be sparse.
+struct Net : torch::nn::Module {
+  torch::nn::Conv2d conv = register_module("conv", torch::nn::Conv2d(3, 4, 3));
+  torch::nn::Linear head = register_module("head", torch::nn::Linear(36, 2));
+  torch::nn::Linear seldom = register_module("seldom", torch::nn::Linear(2, 2));
+  torch::nn::Embedding table;
+
+  Net(torch::Device device, bool sparse)
+      : table(register_module(
+            "table", torch::nn::Embedding(torch::nn::EmbeddingOptions(9, 2).sparse(sparse)))) {
+    torch::manual_seed(1);
+    const torch::NoGradGuard guard;
+    for (torch::Tensor& each : parameters()) each.normal_(0, 0.3);
+    to(device, torch::kDouble);
+    conv->weight.set_data(conv->weight.contiguous(torch::MemoryFormat::ChannelsLast));
+    conv->bias.requires_grad_(false);
+  }
+
+  torch::Tensor backward(int step) {
+    torch::manual_seed(step);
+    const torch::Tensor images = torch::randn({6, 3, 5, 5}).to(head->weight.options());
+    torch::Tensor out = head(conv(images).tanh().flatten(1));
+    if (step % 3 != 2) out = out + table(torch::randint(9, {6}).to(images.device()));
+    if (step % 2 == 1) out = seldom(out);
+    torch::Tensor loss = (out - 1).square().mean();
+    loss.backward();
+    return loss;
+  }
+
+  void train(optim::Optimizer& optimizer, int first, int last) {
+    for (int step = first; step <= last; ++step) {
+      optimizer.zero_grad();
+      backward(step);
+      optimizer.step();
+    }
+  }
+};
+
+testing::AssertionResult alike(const Net& ours, const Net& theirs, double tolerance) {
+  for (const auto& each : theirs.named_parameters()) {
+    const torch::Tensor mine = ours.named_parameters()[each.key()].to(each.value());
+    const auto error = (mine - each.value()).abs().max().item<double>();
+    if (!(error <= tolerance))
+      return testing::AssertionFailure() << each.key() << " is off by " << error;
+  }
+  return testing::AssertionSuccess();
+}
+
+template <class Call>
+bool refuses(const Call& call, const std::string& words) try {
+  call();
+  return false;
+} catch (const gradstep::Error& error) {
+  return std::string(error.what()).find(words) != std::string::npos;
+}
+
+class Libtorch : public testing::TestWithParam<const char*> {
+ protected:
+  void SetUp() override {
+    if (device.is_cuda() && !(torch::cuda::is_available() && gradstep::gpuAvailable()))
+      GTEST_SKIP();
+  }
+
+  template <class Theirs, class Options>
+  void expectTheSameRun(const Options& options, bool sparse) {
+    const auto groupsOf = [&options](Net& net) {
+      auto own = std::make_unique<Options>(options);
+      own->lr(0.003);
+      return TorchOptimizer::Groups{{net.conv->parameters(), std::move(own)},
+                                    {net.seldom->parameters()},
+                                    {net.table->parameters()}};
+    };
+    Net ours(device, sparse), theirs(device, sparse);
+    TorchOptimizer mine(groupsOf(ours), options);
+    Theirs reference(groupsOf(theirs), options);
+    optim::StepLR mySchedule(mine, 4, 0.5), theirSchedule(reference, 4, 0.5);
+    for (int step = 0; step < 12; ++step) {
+      if (step == 3) {
+        mine.add_param_group({ours.head->parameters()});
+        reference.add_param_group({theirs.head->parameters()});
+      }
+      if (step == 6) {
+        ours.conv->bias.requires_grad_(true);
+        theirs.conv->bias.requires_grad_(true);
+      }
+      ours.zero_grad();
+      theirs.zero_grad();
+      ours.train(mine, step, step);
+      theirs.train(reference, step, step);
+      mySchedule.step();
+      theirSchedule.step();
+      ASSERT_TRUE(alike(ours, theirs, 1e-11)) << "step " << step;
+    }
+    EXPECT_FALSE(alike(ours, Net(device, sparse), 1e-3));
+  }
+
+  torch::Device device{GetParam()};
+};
+INSTANTIATE_TEST_SUITE_P(On, Libtorch, testing::Values("cpu", "cuda"));
+
+TEST_P(Libtorch, GivesTheResultsOfTorchOptim) {
+  expectTheSameRun<optim::SGD>(optim::SGDOptions(0.1), true);
+  expectTheSameRun<optim::SGD>(optim::SGDOptions(0.1).momentum(0.9).dampening(0.2), true);
+  expectTheSameRun<optim::SGD>(
+      optim::SGDOptions(0.1).momentum(0.9).nesterov(true).weight_decay(0.1), false);
+  expectTheSameRun<optim::Adam>(optim::AdamOptions(0.01).weight_decay(0.1).amsgrad(true), false);
+  expectTheSameRun<optim::AdamW>(optim::AdamWOptions(0.01).betas({0.8, 0.9}).eps(1e-4), false);
+  expectTheSameRun<optim::Adagrad>(
+      optim::AdagradOptions(0.1).lr_decay(0.1).initial_accumulator_value(0.5), true);
+  expectTheSameRun<optim::RMSprop>(
+      optim::RMSpropOptions(0.01).alpha(0.9).momentum(0.5).centered(true).weight_decay(0.1), false);
+}
+
+TEST_P(Libtorch, Steps16BitParametersAsTorchOptimStepsFloatCopies) {
+  for (const torch::ScalarType type : {torch::kBFloat16, torch::kHalf}) {
+    Net ours(device, false), copies(device, false);
+    ours.to(type);
+    copies.to(type);
+    copies.to(torch::kFloat);
+    TorchOptimizer mine(ours.parameters(), optim::AdamWOptions(1e-4));
+    optim::AdamW reference(copies.parameters(), optim::AdamWOptions(1e-4));
+    for (int step = 0; step < 40; ++step) {
+      if (step == 20) {
+        ours.head->weight.data().fill_(0.25);
+        copies.head->weight.data().fill_(0.25);
+      }
+      ours.train(mine, step, step);
+      for (size_t i = 0; i < ours.parameters().size(); ++i) {
+        const torch::Tensor grad = ours.parameters()[i].grad();
+        copies.parameters()[i].mutable_grad() = grad.defined() ? grad.to(torch::kFloat) : grad;
+      }
+      reference.step();
+      for (size_t i = 0; i < ours.parameters().size(); ++i) {
+        // Half of the last place. Without a master copy, steps this small would be lost.
+        const double rounding = type == torch::kHalf ? 0x1p-11 : 0x1p-8;
+        ASSERT_TRUE(
+            ours.parameters()[i].to(torch::kFloat).allclose(copies.parameters()[i], rounding, 1e-6))
+            << step;
+      }
+    }
+  }
+}
+
+TEST_P(Libtorch, ResumesThroughTorchSaveWithMixedGroupsInAnotherLayout) {
+  const auto made = [](Net& net, double rate) {
+    TorchOptimizer optimizer(net.table->parameters(), optim::AdamOptions(rate));
+    const auto add = [&](const torch::nn::Module& module, const gradstep::Algorithm& algorithm) {
+      optimizer.add_param_group(
+          {module.parameters(), std::make_unique<gradstep::TorchOptions>(algorithm)});
+    };
+    add(*net.conv, gradstep::Adafactor{rate});
+    add(*net.head, gradstep::Muon{rate});
+    add(*net.seldom, gradstep::Nadam{rate});
+    return optimizer;
+  };
+  Net whole(device, true), resumed(device, true);
+  TorchOptimizer first = made(whole, 0.01), second = made(resumed, 1);
+  whole.train(first, 0, 4);
+  std::stringstream model, state;
+  torch::serialize::OutputArchive weights;
+  whole.save(weights);
+  weights.save_to(model);
+  torch::save(first, state);
+  whole.train(first, 5, 9);
+
+  resumed.train(second, 0, 1);
+  torch::serialize::InputArchive loaded;
+  loaded.load_from(model);
+  resumed.load(loaded);
+  resumed.conv->weight.set_data(resumed.conv->weight.contiguous());
+  torch::load(second, state);
+  resumed.train(second, 5, 9);
+  EXPECT_TRUE(alike(resumed, whole, 1e-12));
+
+  TorchOptimizer other(resumed.parameters(), gradstep::Lion{});
+  EXPECT_TRUE(
+      refuses([&] { torch::load(other, state.seekg(0)); }, "but the optimizer has \"lion["));
+  std::stringstream foreign;
+  torch::save(optim::Adam(resumed.parameters()), foreign);
+  EXPECT_TRUE(refuses([&] { torch::load(other, foreign); }, "did not save this"));
+}
+
+TEST_P(Libtorch, FollowsParametersThatMoveOrChangeTheirLayoutOrType) {
+  Net ours(device, false), theirs(device, false);
+  TorchOptimizer mine(ours.parameters(), optim::AdamOptions(0.01));
+  optim::Adam reference(theirs.parameters(), optim::AdamOptions(0.01));
+  theirs.train(reference, 0, 7);
+  ours.train(mine, 0, 1);
+  for (torch::Tensor& each : ours.parameters()) each.set_data(each.clone());
+  ours.train(mine, 2, 3);
+  ours.conv->weight.set_data(ours.conv->weight.contiguous());
+  const torch::Tensor spaced = ours.head->weight.detach().repeat_interleave(2, 1);
+  ours.head->weight.set_data(spaced.slice(1, 0, std::nullopt, 2));
+  ours.train(mine, 4, 5);
+  EXPECT_FALSE(ours.head->weight.is_contiguous());
+  ours.to(torch::kFloat);
+  ours.train(mine, 6, 7);
+  EXPECT_TRUE(alike(ours, theirs, 1e-5));
+}
+
+TEST_P(Libtorch, ClipsInTheStepAndTellsAutogradOfItsWrites) {
+  Net ours(device, false), theirs(device, false);
+  TorchOptimizer mine(ours.parameters(), gradstep::Sgd{0.5});
+  optim::SGD reference(theirs.parameters(), 0.5);
+  ours.backward(1);
+  const double loss = theirs.backward(1).item<double>();
+  const double norm = torch::nn::utils::clip_grad_norm_(theirs.parameters(), 0.1);
+  reference.step();
+  const torch::Tensor stale = ours.head->weight.square().sum();
+  const int64_t frozen = ours.conv->bias._version();
+  EXPECT_NEAR(mine.stepWith({.maxGradNorm = 0.1}).gradNorm(), norm, 1e-6);
+  EXPECT_TRUE(alike(ours, theirs, 1e-7));
+  EXPECT_THROW(stale.backward(), c10::Error);
+  EXPECT_EQ(ours.conv->bias._version(), frozen);
+
+  mine.zero_grad();
+  const torch::NoGradGuard guard;
+  EXPECT_LT(mine.step([&] { return ours.backward(1); }).item<double>(), loss);
+  EXPECT_TRUE(refuses([&] { TorchOptimizer(ours.parameters(), optim::LBFGSOptions()); }, "LBFGS"));
+  EXPECT_TRUE(
+      refuses([&] { TorchOptimizer(ours.parameters(), optim::AdamOptions(-1)); }, "learningRate"));
+}
+
+TEST_P(Libtorch, StepsOnTheCurrentStream) {
+  if (!device.is_cuda()) GTEST_SKIP();
+  const torch::Tensor value = torch::zeros({4096, 4096}, device).requires_grad_(true);
+  value.mutable_grad() = torch::zeros_like(value);
+  TorchOptimizer optimizer({value}, optim::SGDOptions(1));
+  optimizer.step();
+  torch::cuda::synchronize();
+  const c10::StreamGuard guard(
+      c10::impl::VirtualGuardImpl(at::kCUDA).getStreamFromGlobalPool(value.device()));
+  for (int i = 0; i < 200; ++i) value.grad().add_(1);  // a step elsewhere would overtake these
+  optimizer.step();
+  EXPECT_TRUE(value.eq(-200).all().item<bool>());
+}
+
+}  // namespace
