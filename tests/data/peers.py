@@ -126,7 +126,7 @@ def moving_average(decay: float) -> None:
         optimizer.step()
         average.update_parameters(model)
     show("out", model[0].detach())
-    show("out", average.module[0].detach())
+    show("out", average.module[0].detach())  # type: ignore[index]
     show("scalars", [0.1, decay])
 
 

@@ -1,0 +1,222 @@
+"""One parameter inside an engine, and its entry in `optimizer.state`."""
+
+from array import array
+from collections.abc import Mapping
+from ctypes import byref, c_int64
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from gradstep._library import DLTensor, Error, setting_list
+from gradstep.torch._engine import Engine, describe
+from gradstep.torch._names import UNCOUNTED, state_key
+
+# These go by a tensor's rows and columns. The others do not care how its elements lie.
+_BY_LINES = frozenset({"muon", "adafactor", "rowwise_adagrad"})
+# Without momentum, these leave the rows that have no gradient alone.
+_BY_SPARSE_ROWS = frozenset(
+    {"sgd", "adagrad", "torch_adagrad", "rowwise_adagrad", "proximal_adagrad", "wngrad"}
+    | {"adam", "adamw"}
+)
+_STATE_BITS = {"float": 32, "bfloat16": 16, "8-bit": 8}
+
+
+class Kind(NamedTuple):
+    """What a parameter must be added afresh for."""
+
+    group: bytes
+    algorithm: str
+    optional_state: tuple[bool, ...]
+    state_storage: str | None
+
+
+def storage_options(state_storage: str | None) -> dict[str, float]:
+    if state_storage is None:
+        return {}
+    if state_storage not in _STATE_BITS:
+        raise Error(f"state_storage must be one of {list(_STATE_BITS)}, but is {state_storage!r}")
+    return {"stateBits": _STATE_BITS[state_storage]}
+
+
+def _fingerprint(entry: Any) -> object:
+    return (id(entry), entry.data_ptr()) if isinstance(entry, Tensor) else None
+
+
+class Slot:
+    """Making one adds the parameter, with the state that `entries` has."""
+
+    def __init__(
+        self, engine: Engine, name: bytes, param: Tensor, kind: Kind, entries: Mapping[str, Any]
+    ) -> None:
+        self.engine = engine
+        self.name = name
+        self.param = param
+        self.kind = kind
+        self.address = param.data_ptr()
+        self.dtype = param.dtype
+        self.shape = param.shape
+        self.strides = param.stride()
+        self.is_table = (
+            param.grad is not None
+            and param.grad.is_sparse
+            and kind.algorithm in _BY_SPARSE_ROWS
+            and not any(kind.optional_state)
+            and param.ndim > 1
+        )
+        self._device = param.device
+        self._axes = list(range(param.ndim))
+        if not self.is_table and kind.algorithm not in _BY_LINES:
+            self._axes.sort(key=lambda axis: -self.strides[axis])
+        if param.is_complex() and kind.algorithm in _BY_LINES:
+            raise RuntimeError(f"{kind.algorithm.title()} does not support complex parameters")
+
+        value = self._ordered(param)
+        with torch.inference_mode(False):
+            #: What is stepped in the parameter's place, if that does not lie in the order needed.
+            self.copy = None if value.is_contiguous() else value.contiguous()
+        self._ordered_shape = value.shape
+        #: The value's description serves for any gradient that lies just as it does.
+        self.grad = describe(value if self.copy is None else self.copy)
+        self.grad_address: int | None = None
+        self.is_narrow = value.element_size() == 2
+        self.is_plain = not (self.is_table or param.is_complex()) and self.copy is None
+
+        options = storage_options(kind.state_storage) | {"sparse": self.is_table}
+        engine.call("add", name, byref(self.grad), None, kind.group, setting_list(options))
+        try:
+            states = engine.state_names(name)
+            self._keys = {state_key(kind.algorithm, state, param.ndim): state for state in states}
+            self._take(entries)
+        except BaseException:
+            engine.call("remove", name)
+            raise
+        # "step" shows this memory, so that counting a step needs no call into PyTorch.
+        self.count = array("f", [self.steps])
+        self._shown: dict[str, Tensor] = {}
+        self._fingerprints: dict[str, object] = {}
+        self._copies: dict[str, int] = {}
+
+    def _ordered(self, tensor: Tensor) -> Tensor:
+        """A tensor of the parameter's shape, as real numbers with the engine's order of axes."""
+        tensor = tensor.detach().permute(self._axes)
+        return torch.view_as_real(tensor) if tensor.is_complex() else torch.atleast_1d(tensor)
+
+    def _laid_out(self, tensor: Tensor) -> Tensor:
+        if tensor.shape != self.shape:
+            raise Error(f"a tensor of {tensor.shape} does not fit a parameter of {self.shape}")
+        return self._ordered(tensor.to_dense().resolve_conj().resolve_neg()).contiguous()
+
+    def _is_per_element(self, state: str) -> bool:
+        own = self.engine.state(self.name, state)
+        return own is None or own.shape == self._ordered_shape
+
+    def _take(self, entries: Mapping[str, Any]) -> None:
+        given = {key: entries[key] for key in self._keys if entries.get(key) is not None}
+        for key, entry in given.items():
+            state = self._keys[key]
+            numbers = torch.as_tensor(entry)
+            if self._is_per_element(state):
+                numbers = self._laid_out(numbers)
+            else:
+                numbers = numbers.flatten() if state.endswith("Var") else numbers.contiguous()
+            self.engine.call("write_state", self.name, state.encode(), byref(describe(numbers)))
+        # Without a count, all that matters is whether the first step has been taken.
+        self.steps = int(entries.get("step", "momentum_buffer" in given))
+        self.restore_count()
+
+    def restore_count(self) -> None:
+        self.engine.call("set_step_count", self.name, c_int64(self.steps))
+
+    def _as_pytorch_has_it(self, state: str, numbers: Tensor) -> Tensor:
+        if numbers.shape == self._ordered_shape:
+            numbers = torch.view_as_complex(numbers) if self.dtype.is_complex else numbers
+            numbers = numbers.reshape([self.shape[axis] for axis in self._axes])
+            return numbers.permute([self._axes.index(axis) for axis in range(len(self.shape))])
+        if state == "rowVar":
+            return numbers.view(*self.shape[:-1], 1)
+        if state == "colVar":
+            return numbers.view(*self.shape[:-2], 1, self.shape[-1])
+        return numbers
+
+    def publish(self, entries: Mapping[str, Any]) -> dict[str, Any]:
+        """`entries`, with views of the state in place of what it was taken from."""
+        self._shown = {}
+        with torch.inference_mode(False):
+            if self.kind.algorithm not in UNCOUNTED:
+                self._shown["step"] = torch.frombuffer(self.count, dtype=torch.float32).view(())
+            for key, state in self._keys.items():
+                numbers = self.engine.state(self.name, state)
+                if numbers is not None and not (self.dtype.is_complex and numbers.itemsize == 2):
+                    self._shown[key] = self._as_pytorch_has_it(state, numbers)
+        self._fingerprints = {key: _fingerprint(entry) for key, entry in self._shown.items()}
+        others = {key: entries[key] for key in entries.keys() - self._keys.keys() - {"master"}}
+        return others | self._shown
+
+    def expose(self, entries: dict[str, Any]) -> None:
+        """Adds copies of the state that no tensor can view."""
+        for key in self._keys.keys() - self._shown.keys():
+            with torch.inference_mode(False):
+                numbers = self.engine.read_state(self.name, self._keys[key])
+                copy = self._as_pytorch_has_it(self._keys[key], numbers)
+            entries[key] = self._shown[key] = copy
+            self._fingerprints[key] = _fingerprint(copy)
+            self._copies[key] = copy._version
+
+    def is_shown_by(self, entries: Mapping[str, Any]) -> bool:
+        """Whether the user has left all that was published or exposed in its place."""
+        return (
+            all(_fingerprint(entries.get(key)) == old for key, old in self._fingerprints.items())
+            and all(self._shown[key]._version == old for key, old in self._copies.items())
+            and self.count == array("f", [self.steps])
+        )
+
+    def conceal(self, entries: dict[str, Any]) -> dict[str, Any]:
+        """`entries` without the copies. A state_dict may hold it, so it is not changed."""
+        copies, self._copies = self._copies, {}
+        for key in copies:
+            del self._shown[key], self._fingerprints[key]
+        return {key: entries[key] for key in entries if key not in copies} if copies else entries
+
+    def is_as_added(self) -> bool:
+        param = self.param
+        return (
+            param.dtype is self.dtype
+            and param.shape == self.shape
+            and param.stride() == self.strides
+        )
+
+    def follow(self) -> bool:
+        """Follows a parameter whose memory has moved, unless it has left the device."""
+        if self.param.device != self._device:
+            return False
+        if self.copy is None:
+            self.engine.call("set_value", self.name, byref(describe(self._ordered(self.param))))
+        self.address = self.param.data_ptr()
+        return True
+
+    def load_copy(self) -> None:
+        if self.copy is not None:
+            self.copy.copy_(self._ordered(self.param))
+
+    def store_copy(self) -> None:
+        if self.copy is not None:
+            self._ordered(self.param).copy_(self.copy)
+
+    def dense_gradient(self, grad: Tensor, in_use: list[Tensor]) -> DLTensor:
+        """Of a copy, which `in_use` keeps alive."""
+        laid_out = self._laid_out(grad)
+        shares = grad.layout == torch.strided and laid_out.data_ptr() == grad.data_ptr()
+        in_use.append(laid_out.clone() if shares else laid_out)
+        return describe(in_use[-1])
+
+    def set_rows(self, grad: Tensor, in_use: list[Tensor]) -> None:
+        if not grad.is_sparse or grad.sparse_dim() != 1:
+            grad = grad.to_dense().to_sparse(1)
+        rows = grad._indices().contiguous()
+        values = grad._values().resolve_conj().contiguous()
+        values = torch.view_as_real(values) if values.is_complex() else values
+        in_use += rows, values
+        self.engine.call(
+            "set_sparse_grad", self.name, byref(describe(rows)), byref(describe(values))
+        )

@@ -1,0 +1,218 @@
+"""Keeps engines in line with an optimizer's groups and state, and steps them."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from gradstep._library import DLTensor, Error, Report
+from gradstep.torch._engine import Engine
+from gradstep.torch._slot import Kind, Slot
+
+State = defaultdict[Tensor, Any]
+
+
+class Group(NamedTuple):
+    kind: Kind
+    settings: Mapping[str, float]
+    params: Sequence[Tensor]
+
+
+class Stepper:
+    """A parameter is added at its first gradient, with whatever `state` has for it.
+
+    If it changes in any way but by moving, or its entry in `state` is replaced, it is taken out,
+    and comes in again the same way. So `state` is all that is ever saved or copied.
+    """
+
+    def __init__(self, options: Mapping[str, float]) -> None:
+        self._options = options
+        self._state: State = defaultdict(dict)
+        self._exposed = False
+        self._slots: dict[int, Slot] = {}
+        self._engines: dict[torch.device, Engine] = {}
+        self._names_given: set[bytes] = set()
+
+    @property
+    def state(self) -> State:
+        if not self._exposed:
+            for slot in self._slots.values():
+                self._expose(slot)
+            self._exposed = True
+        return self._state
+
+    @state.setter
+    def state(self, state: State) -> None:
+        self._state = state
+        self._exposed = True
+
+    def state_bytes(self) -> int:
+        return sum(engine.state_bytes() for engine in self._engines.values())
+
+    def _expose(self, slot: Slot) -> None:
+        entries = self._state.get(slot.param, {})
+        slot.expose(entries)
+        if entries:
+            self._state[slot.param] = entries
+
+    def _remove(self, slot: Slot) -> None:
+        slot.engine.call("remove", slot.name)
+        del self._slots[id(slot.param)]
+        self._names_given.remove(slot.name)
+
+    def _follow_state(self) -> None:
+        for slot in list(self._slots.values()):
+            entries = self._state.get(slot.param, {})
+            if not slot.is_shown_by(entries):
+                self._remove(slot)
+            elif entries:
+                self._state[slot.param] = slot.conceal(entries)
+        self._exposed = False
+
+    def _follow_params(self, groups: Sequence[Group]) -> list[Slot]:
+        """Returns the slots that stay."""
+        staying: dict[int, Slot] = {}
+        for kind, _, params in groups:
+            for param in params:
+                slot = self._slots.get(id(param))
+                if (
+                    slot is not None
+                    and slot.kind == kind
+                    and slot.is_as_added()
+                    and (slot.address == param.data_ptr() or slot.follow())
+                ):
+                    staying[id(param)] = slot
+        for key in self._slots.keys() - staying.keys():
+            self._expose(self._slots[key])
+            self._remove(self._slots[key])
+        return list(staying.values())
+
+    def _add(self, group: Group, param: Tensor, index: int) -> Slot:
+        if param.device not in self._engines:
+            self._engines[param.device] = Engine(param.device, self._options)
+        engine = self._engines[param.device]
+        engine.configure(group.kind.group, group.kind.algorithm, group.settings)
+        # Stochastic rounding's noise goes by the name, which so repeats after a resume.
+        name = b"%d" % index
+        while name in self._names_given:
+            name += b"'"
+        entries = self._state.get(param, {})
+        slot = self._slots[id(param)] = Slot(engine, name, param, group.kind, entries)
+        self._names_given.add(name)
+        if published := slot.publish(entries):
+            self._state[param] = published
+        return slot
+
+    def _add_new(self, groups: Sequence[Group], with_state: bool) -> list[Slot]:
+        members = [(group, param) for group in groups for param in group.params]
+        return [
+            self._add(group, param, index)
+            for index, (group, param) in enumerate(members)
+            if id(param) not in self._slots
+            and (self._state.get(param) if with_state else param.grad is not None)
+        ]
+
+    def _prepare(self, groups: Sequence[Group]) -> list[Slot]:
+        if self._exposed:
+            self._follow_state()
+        slots = self._follow_params(groups)
+        for engine in self._engines.values():
+            for kind, settings, _ in groups:
+                engine.configure(kind.group, kind.algorithm, settings)
+        return slots
+
+    def _bind(self, slots: Sequence[Slot], seen: set[int], in_use: list[Tensor]) -> list[Slot]:
+        """Passes on the gradients that have moved. Returns the slots that have one."""
+        active: list[Slot] = []
+        moved: list[tuple[Slot, DLTensor | None, int | None]] = []
+        for slot in slots:
+            grad = slot.param.grad
+            if grad is None:
+                if slot.grad_address is not None:
+                    moved.append((slot, None, None))
+                continue
+            active.append(slot)
+            if (
+                slot.is_plain
+                and grad.layout is torch.strided
+                and grad.dtype is slot.dtype
+                and grad.shape == slot.shape
+                and grad.stride() == slot.strides
+                and (address := grad.data_ptr()) not in seen
+            ):
+                seen.add(address)
+                if address != slot.grad_address:
+                    slot.grad.data = address
+                    moved.append((slot, slot.grad, address))
+            else:
+                slot.load_copy()
+                slot.grad_address = -1
+                if slot.is_table:
+                    slot.set_rows(grad, in_use)
+                else:
+                    moved.append((slot, slot.dense_gradient(grad, in_use), -1))
+            if slot.is_narrow:
+                # An edit through .data leaves no other trace.
+                slot.engine.call("sync_from_values", slot.name)
+
+        for slot, _, _ in moved:
+            slot.grad_address = -1  # unknown, should the call fail part of the way
+        for engine in self._engines.values():
+            own = [change for change in moved if change[0].engine is engine]
+            engine.set_grads([change[0].name for change in own], [change[1] for change in own])
+        for slot, _, bound in moved:
+            slot.grad_address = bound
+        return active
+
+    def step(self, groups: Sequence[Group], options: Mapping[str, float]) -> Report | None:
+        # In this order, since an allocator may have given an old address to any other tensor.
+        slots = self._prepare(groups)
+        seen: set[int] = set()
+        in_use: list[Tensor] = []
+        active = self._bind(slots, seen, in_use)
+        if len(slots) < sum(len(group.params) for group in groups):
+            active += self._bind(self._add_new(groups, with_state=False), seen, in_use)
+
+        engines = {slot.engine for slot in self._slots.values()}
+        if len(engines) > 1 and "maxGradNorm" in options:
+            raise Error("max_grad_norm needs all parameters on one device")
+        report = None
+        for engine in engines:
+            report = engine.step(options)
+        if report is not None and report.skipped:
+            return report
+
+        for slot in active:
+            slot.steps += 1
+            slot.count[0] = slot.steps
+            if slot.copy is not None:
+                slot.store_copy()
+        if len(active) < len(self._slots):
+            for slot in slots:
+                # A table counts every step, but PyTorch only those with a gradient.
+                if slot.is_table and slot.grad_address is None:
+                    slot.restore_count()
+        torch.autograd.graph.increment_version([slot.param for slot in active])
+        return report
+
+    def switch(self, groups: Sequence[Group], function: str) -> None:
+        """Calls the engines' "eval" or "train"."""
+        if function == "eval":
+            slots = self._prepare(groups)
+            for slot in slots:
+                slot.engine.set_grads([slot.name], [None])  # its memory may have been freed
+                slot.grad_address = None
+            for slot in slots + self._add_new(groups, with_state=True):
+                slot.load_copy()
+                slot.engine.call("sync_from_values", slot.name)
+        else:
+            for slot in self._slots.values():
+                if not slot.is_as_added() or not slot.follow():
+                    raise Error("a parameter has changed its type, shape or device since eval()")
+        for engine in self._engines.values():
+            engine.call(function)
+        for slot in self._slots.values():
+            slot.store_copy()
+        torch.autograd.graph.increment_version([slot.param for slot in self._slots.values()])
