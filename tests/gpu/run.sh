@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the GPU bundle within eight minutes: run.sh [DIRECTORY FOR THE LOGS]
+# Runs the GPU bundle within ten minutes: run.sh [DIRECTORY FOR THE LOGS]
 set -uo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 logs=${1:-$here/logs}
@@ -56,7 +56,10 @@ fi
 stage benchmarks 110 "${bench[@]}" --rounds $rounds
 if python3 -c 'import torch; assert torch.cuda.is_available()' 2>/dev/null; then
   stage torch 130 python3 "$here/against_torch.py" cuda "${bench[@]}"
+  # Of our libraries these get only the BLAS, since PyTorch brings an OpenMP runtime.
+  mkdir "$work/blas" && cp "$work"/programs/lib/lib{openblas,gfortran,quadmath}* "$work/blas"
+  stage bindings 110 env LD_LIBRARY_PATH="$work/blas${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" "$here/bindings.sh" "$work/programs" cuda
 else
-  echo "== PyTorch with CUDA is not importable, so it was not compared"
+  echo "== PyTorch with CUDA is not importable, so it was not compared, and the bindings were NOT run"
 fi
 exit $failed

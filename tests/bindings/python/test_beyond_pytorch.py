@@ -1,0 +1,173 @@
+"""Other algorithms, mixed groups, clipping, master copies and compact state."""
+
+import copy
+
+import gradstep.torch
+import pytest
+import torch
+from gradstep.torch import Optimizer
+from runs import assert_alike, pair, parameters, params_of, set_gradients, train
+
+
+@pytest.mark.parametrize("algorithm", gradstep.torch.algorithms())
+def test_every_algorithm_ignores_layouts_and_resumes(algorithm, device):
+    plain = [param.detach().contiguous().requires_grad_() for param in parameters("", device)]
+    whole = Optimizer(plain, algorithm, lr=0.01)
+    first = Optimizer(parameters("", device), algorithm, lr=0.01)
+    train(whole, range(8))
+    train(first, range(4))
+    second = Optimizer(params_of(first), algorithm)
+    second.load_state_dict(first.state_dict())
+    train(second, range(4, 8))
+    assert_alike(second, whole)
+    assert not torch.equal(plain[0], parameters("", device)[0])
+
+
+def test_settings_have_pytorchs_names():
+    value = torch.tensor([1.0, 1.0], requires_grad=True)
+    value.grad = torch.tensor([3.0, -4.0])
+    Optimizer([value], "lion", lr=0.25, betas=(0.5, 0.5), weight_decay=2).step()
+    assert value.tolist() == [0.25, 0.75]
+    with pytest.raises(gradstep.Error, match="no setting 'eps'"):
+        Optimizer([value], "lion", eps=1)
+    with pytest.raises(gradstep.Error, match="loin"):
+        Optimizer([value], "loin")
+
+
+def test_mixed_groups_share_one_clip(device):
+    ours, theirs = parameters("", device), parameters("", device)
+    groups = [{"params": ours[:3], "algorithm": "adafactor", "d": 2.0}, {"params": ours[3:]}]
+    mixed = Optimizer(groups, "adamw", lr=0.1, eps=1.0, max_grad_norm=0.5)
+    parts = torch.optim.Adafactor(theirs[:3], d=2.0), torch.optim.AdamW(theirs[3:], 0.1, eps=1.0)
+    for step in range(5):
+        set_gradients(ours, step)
+        set_gradients(theirs, step)
+        norm = torch.nn.utils.clip_grad_norm_(theirs, 0.5)
+        for optimizer in (mixed, *parts):
+            optimizer.step()
+        assert mixed.grad_norm == pytest.approx(norm.item())
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-7)
+
+    before = copy.deepcopy((ours, mixed.state_dict()["state"]))
+    ours[1].grad[0, 0] = torch.nan
+    mixed.step()
+    torch.testing.assert_close((ours, mixed.state_dict()["state"]), before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_master_copy_follows_a_wide_run_through_edits_and_a_resume(dtype, device):
+    narrow = parameters("", device, dtype)
+    wide = [param.detach().double().requires_grad_() for param in narrow]
+    ours, theirs = gradstep.torch.AdamW(narrow, 1e-4), torch.optim.AdamW(wide, 1e-4)
+    for step in range(20):
+        if step == 8:
+            narrow[0].data.fill_(2)
+            wide[0].data.fill_(2)
+        if step == 12:
+            saved, ours = ours.state_dict(), gradstep.torch.AdamW(narrow)
+            ours.load_state_dict(saved)
+            assert ours.state[narrow[0]]["exp_avg"].dtype == torch.float32
+        set_gradients(narrow, step)
+        for source, target in zip(narrow, wide, strict=True):
+            target.grad = None if source.grad is None else source.grad.double()
+        ours.step()
+        theirs.step()
+    masters = [ours.state[param]["master"] for param in narrow]
+    torch.testing.assert_close(masters, wide, rtol=0, atol=2e-6, check_dtype=False)
+    torch.testing.assert_close(narrow, [master.to(dtype) for master in masters], rtol=0, atol=0)
+
+
+def test_stochastic_rounding_keeps_small_updates_on_average(device):
+    value = torch.ones(10_000, dtype=torch.bfloat16, device=device, requires_grad=True)
+    value.grad = torch.ones_like(value)
+    optimizer = gradstep.torch.SGD([value], lr=1e-4, rounding="stochastic", seed=3)
+    for _ in range(100):
+        optimizer.step()
+    assert optimizer.state_bytes() == 0
+    assert value.float().mean().item() == pytest.approx(0.99, abs=3e-4)
+
+
+@pytest.mark.parametrize(
+    ("storage", "size", "error"), [("bfloat16", 4, 0.01), ("8-bit", 2.0625, 0.1)]
+)
+def test_compact_state_is_small_and_moves_both_ways(storage, size, error, device):
+    def made(module, **options):
+        value = torch.zeros(2, 64, 8, 8, device=device).to(memory_format=torch.channels_last)
+        return module.AdamW([value.requires_grad_()], **options)
+
+    def distance(ours, theirs):
+        return ((ours - theirs).norm() / theirs.norm()).item()
+
+    ours, theirs = made(gradstep.torch, state_storage=storage), made(torch.optim)
+    [mine], [reference] = params_of(ours), params_of(theirs)
+    train(ours, range(4))
+    train(theirs, range(4))
+    assert ours.state_bytes() == size * mine.numel()
+    saved = ours.state_dict()
+    ours.load_state_dict(theirs.state_dict())
+    theirs.load_state_dict(copy.deepcopy(saved))
+    train(ours, range(5, 9))
+    train(theirs, range(5, 9))
+    assert ours.state_bytes() == size * mine.numel()
+    assert distance(mine, reference) < error
+    assert distance(ours.state[mine]["exp_avg"], theirs.state[reference]["exp_avg"]) < error
+
+    ours.state[mine]["exp_avg"].zero_()
+    held = ours.state_dict()
+    mine.grad.zero_()
+    ours.step()
+    assert not ours.state[mine]["exp_avg"].any()
+    assert held["state"][0].keys() == {"step", "exp_avg", "exp_avg_sq"}
+
+
+def test_looking_at_8_bit_state_changes_no_bit():
+    def run(looks):
+        value = torch.zeros(8192, requires_grad=True)
+        optimizer = gradstep.torch.Adam([{"params": [value], "state_storage": "8-bit"}])
+        for step in range(4):
+            train(optimizer, [step])
+            if looks:
+                optimizer.state_dict()
+        assert optimizer.state_bytes() == 2.0625 * 8192
+        return value
+
+    assert torch.equal(run(looks=True), run(looks=False))
+
+
+def test_schedule_free_shows_its_average_in_eval(device):
+    value = torch.zeros(2, 2, device=device, dtype=torch.float64)[:, 0].requires_grad_()
+    value.grad = torch.ones_like(value)
+    first = Optimizer([value], "schedule_free_adamw", lr=1, eps=0)
+    for _ in range(3):
+        first.step()
+    trained = value.detach().clone()
+    resumed = Optimizer([value], "schedule_free_adamw")
+    resumed.load_state_dict(first.state_dict())
+    for optimizer in (first, resumed):
+        optimizer.eval()
+        assert value.tolist() == pytest.approx([-2, -2])  # the mean of -1, -2 and -3
+        for call in (optimizer.step, optimizer.state_dict):
+            with pytest.raises(gradstep.Error, match="call train"):
+                call()
+        optimizer.train()
+        assert torch.equal(value, trained)
+
+
+def test_a_table_is_stepped_by_its_rows_alone():
+    table = torch.nn.Embedding.from_pretrained(torch.zeros(4, 2), freeze=False, sparse=True)
+    optimizer = Optimizer(table.parameters(), "adam", lr=0.5, betas=(0.5, 0.5))
+    for rows in ([0, 1], [1]):
+        optimizer.zero_grad()
+        table(torch.tensor(rows)).sum().backward()
+        optimizer.step()
+    assert table.weight[:, 0].tolist() == pytest.approx([-0.5, -1, 0, 0])
+
+
+def test_a_step_in_inference_mode_leaves_ordinary_state():
+    ours, theirs = pair("Adam")
+    with torch.inference_mode():
+        train(ours, range(2))
+    ours.state[params_of(ours)[0]]["exp_avg"].mul_(1)
+    train(ours, range(2, 4))
+    train(theirs, range(4))
+    assert_alike(ours, theirs)

@@ -1,0 +1,75 @@
+"""The package as a part of a process."""
+
+import gc
+import importlib.metadata
+import subprocess
+import sys
+import threading
+import time
+import weakref
+from ctypes import c_char_p
+
+import gradstep.torch
+import torch
+from gradstep._library import library
+
+
+def output_of(program):
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout.split()
+
+
+def test_its_version_is_the_librarys():
+    library().gradstep_version.restype = c_char_p
+    assert library().gradstep_version().decode() == importlib.metadata.version("gradstep")
+
+
+def test_it_shares_pytorchs_openmp_runtime_and_threads():
+    program = r"""
+import gradstep, os, re, torch
+def census():
+    runtimes = set(re.findall(r"\S*/lib[gi]?omp\S*", open("/proc/self/maps").read()))
+    return len(runtimes), len(os.listdir("/proc/self/task"))
+torch.set_num_threads(3)
+value = torch.ones(1024, 1024, requires_grad=True)
+value.grad = value.detach() @ value.detach() + 1
+before = census()
+import gradstep.torch
+for algorithm in ("adamw", "muon"):
+    gradstep.torch.Optimizer([value], algorithm).step()
+print(before[0], before == census())
+"""
+    assert output_of(program) == ["1", "True"]
+
+
+def test_a_step_releases_the_gil():
+    value = torch.zeros(2048, 1024, requires_grad=True)
+    value.grad = torch.ones_like(value)
+    optimizer = gradstep.torch.Optimizer([value], "muon")
+    optimizer.step()
+    momentum = optimizer.state[value]["momentum_buffer"].numpy()
+    weights = value.detach().numpy()
+    before = momentum[0, 0], weights[0, 0]
+    # Muon writes its momentum long before its weights. Only a free GIL lets us see in between.
+    thread = threading.Thread(target=optimizer.step)
+    thread.start()
+    seen = False
+    while thread.is_alive() and not seen:
+        seen = momentum[0, 0] != before[0] and weights[0, 0] == before[1]
+        time.sleep(0)
+    thread.join()
+    assert seen
+
+
+def test_state_outlives_its_optimizer_and_nothing_else_does():
+    value = torch.zeros(100_000, requires_grad=True)
+    value.grad = torch.ones_like(value)
+    optimizer = gradstep.torch.SGD([value], momentum=0.5)
+    optimizer.step()
+    momentum = optimizer.state[value]["momentum_buffer"]
+    watched = weakref.ref(value)
+    del optimizer, value
+    gc.collect()
+    assert watched() is None
+    assert momentum.sum() == 100_000
