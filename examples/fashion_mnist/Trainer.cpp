@@ -136,7 +136,8 @@ class Run {
       const double rate =
           optimizer_.learningRate(group_) * optimizer_.schedule().factor(optimizer_.stepCount());
       if (rate == 0 && flags_.rate != 0.0)
-        throw std::runtime_error("the file's rate has fallen to 0; give --schedule or --rate");
+        throw std::runtime_error(
+            "the file's rate has fallen to 0; give --schedule, and --rate if that was 0");
       log_ << "epoch " << epoch << '/' << flags_.epochs << ' ';
       optimizer_.train();
       const double loss = trainEpoch(epoch);
@@ -159,6 +160,9 @@ class Run {
     optimizer_.load(flags_.resume);
     if (flags_.rate) optimizer_.setLearningRate(group_, *flags_.rate);
     progress_ = Progress::readFrom(optimizer_, stepsPerEpoch_);
+    if (optimizer_.notes().empty() && progress_.epochsDone > flags_.epochs)
+      throw std::runtime_error(
+          "the file has more steps than --epochs; give the --batch that it had");
     if (progress_.stepsPerEpoch != stepsPerEpoch_ && !progress_.schedule.empty())
       moveSchedules(optimizer_, progress_.epochsDone * stepsPerEpoch_);
   }

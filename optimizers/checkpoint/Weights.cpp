@@ -3,6 +3,7 @@
 #include "gradstep/optimizers/Optimizer.h"
 #include "gradstep/optimizers/checkpoint/WeightList.h"
 #include "gradstep/optimizers/registry/Registry.h"
+#include "gradstep/optimizers/registry/StoredState.h"
 #include "gradstep/utils/detail/Checksum.h"
 
 namespace gradstep {
@@ -124,9 +125,12 @@ LoadReport Optimizer::loadWeights(const std::filesystem::path& path,
         if (each.table) r.catchUp(each);
       });
       report = load->apply();
-      forEachLoaded([this](Parameter& each) {
+      forEachLoaded([&](Parameter& each) {
         syncFromValues(each.name);
         each.restartAverage();
+        // An algorithm's own average starts from the new weights too.
+        const std::string_view own = r.algorithmOf(each).declaration().evalState;
+        if (const AnyMatrix* state = each.findState(own)) fillState(*state, 0);
       });
       r.tables.wait();
     });

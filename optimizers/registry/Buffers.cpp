@@ -16,6 +16,8 @@ void Optimizer::addAnyBuffer(std::string_view name, const AnyMatrix& matrix,
   checkWritable(kName, writes(inQuotes(name), matrix));
   if (const Parameter* holder = r.claims.holderOf(viewOf(matrix)))
     fail(kName, {inQuotes(name), " overlaps the value or state of ", inQuotes(holder->name)});
+  if (const Parameter* holder = r.claims.gradientAt(viewOf(matrix)))
+    fail(kName, {inQuotes(name), " overlaps the gradient of ", inQuotes(holder->name)});
   r.buffers.add(kName, name, matrix, options);
 }
 

@@ -51,9 +51,8 @@ Transposition Form::transposition() const {
 // Equal numbers of elements are not enough: they would let the transpose in.
 bool Form::fits(Shape stored) const {
   if (!holds(stored, height_ * width_)) return false;
-  if (given_->empty())
-    return leadingSizesMake(stored, order_ == Order::kTransposed ? width_ : height_);
-  Shape given = *given_;
+  if (given_->empty() && order_ == Order::kRowMajor) return leadingSizesMake(stored, height_);
+  Shape given = inFile();
   std::erase(given, 1);
   std::erase(stored, 1);
   return given == stored;

@@ -77,9 +77,11 @@ TEST(Saving, RefusesAReadOnlyFileAndLeavesNothingBehind) {
   EXPECT_EQ(std::distance(fs::directory_iterator(directory.path()), {}), 1);
 }
 
-constexpr unsigned kOwner = 50'001;
+/// On Linux user 1 is in group 1. The other two have no account.
+constexpr unsigned kOwner = 1;
+constexpr gid_t kTeam = 1;
 constexpr unsigned kColleague = 50'002;
-constexpr gid_t kTeam = 50'003;
+constexpr unsigned kOutsider = 50'003;
 
 /// Whether `call` returns true in a child that, if we are root, is kColleague of kTeam.
 bool asColleague(const std::function<bool()>& call) {
@@ -100,6 +102,7 @@ TEST(Saving, KeepsTheOwnerAndTheGroupOrTheirAccess) {
   const SampleModel model;
   const fs::path path = directory / "file";
   const auto makeOld = [&](uid_t user, gid_t group, unsigned mode) {
+    fs::remove(path);
     writeFile(path, "old");
     fs::permissions(path, fs::perms(mode));
     return chown(path.c_str(), user, group) == 0;
@@ -125,7 +128,10 @@ TEST(Saving, KeepsTheOwnerAndTheGroupOrTheirAccess) {
   };
   EXPECT_TRUE(makeOld(kOwner, kTeam, 0640) && isRefused("read-only"));
   EXPECT_TRUE(makeOld(kOwner, kTeam, 0620) && isRefused("owner or group"));
-  EXPECT_TRUE(makeOld(kColleague, kOwner, 0660) && isRefused("owner or group"));
+  EXPECT_TRUE(makeOld(kOutsider, kTeam, 0660) && isRefused("owner or group"));
+  EXPECT_TRUE(makeOld(kColleague, kOutsider, 0660) && isRefused("owner or group"));
+  fs::permissions(directory.path(), fs::perms::sticky_bit, fs::perm_options::add);
+  EXPECT_TRUE(makeOld(kOwner, kTeam, 0666) && isRefused("only its owner"));
 }
 
 TEST(Saving, SucceedsInADirectoryThatCannotBeSynced) {

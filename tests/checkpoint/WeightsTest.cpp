@@ -92,6 +92,11 @@ TYPED_TEST(WeightFiles, TransposeASquareMatrixAndChannelsOnRequest) {
   EXPECT_TRUE(refusal({.shape = {2, 3}, .order = Order::kTransposed}, "is the file's"));
   EXPECT_TRUE(refusal({.order = Order::kChannelsLast}, "too few axes"));
   EXPECT_TRUE(refusal({.scalar = true}, "does not hold"));
+
+  // Without a shape, nothing says whether this is one matrix or several.
+  Weights flat;
+  flat.add("conv", TypeParam::zeros(6, 2), {.order = Order::kTransposed});
+  EXPECT_TRUE(refuses([&] { flat.load(this->path); }, {"[2, 2, 1, 3]", "[2, 6]"}));
 }
 
 TYPED_TEST(WeightFiles, TransposeMoreThanAPieceIntoAStridedMatrixAndItsMaster) {
@@ -163,6 +168,17 @@ TYPED_TEST(WeightFiles, KeepTheDigitsThatACheckpointHasInItsMasterCopyOrAverage)
   narrow.step();
   narrow.eval();
   expectDigits(1.003F - 0x1.8p-10F);
+}
+
+TYPED_TEST(WeightFiles, ReplaceAScheduleFreeAverageToo) {
+  writeFile(this->path, foreignFile({floats("w", "[1]", {5})}));
+  const auto value = TypeParam::row({1});
+  Optimizer optimizer(ScheduleFreeAdamW{0.1});
+  optimizer.add("w", value, TypeParam::row({1}));
+  for (int step = 0; step < 5; ++step) optimizer.step();
+  optimizer.loadWeights(this->path);
+  optimizer.eval();
+  EXPECT_TRUE(equals(value, {5}));
 }
 
 TYPED_TEST(WeightFiles, NeverMakeAFiniteNumberInfinite) {

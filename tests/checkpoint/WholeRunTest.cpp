@@ -55,6 +55,9 @@ TYPED_TEST(WholeRun, KeepsBuffersApartFromParameters) {
   EXPECT_TRUE(refuses([&] { optimizer.addWithoutGrad("v", frozen); }, {"buffer \"frozen\""}));
   EXPECT_TRUE(
       refuses([&] { optimizer.addBuffer("b", CpuMatrix(&constant, 1, 1)); }, {"read-only"}));
+  const auto grad = TypeParam::row({1});
+  optimizer.setGrad("w", grad);
+  EXPECT_TRUE(refuses([&] { optimizer.addBuffer("b", grad); }, {"gradient of \"w\""}));
   optimizer.remove("frozen");
   optimizer.addWithoutGrad("frozen", frozen);
   EXPECT_TRUE(optimizer.bufferNames().empty());

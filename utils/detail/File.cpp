@@ -1,9 +1,13 @@
 #include "gradstep/utils/detail/File.h"
 
 #include <fcntl.h>
+#include <grp.h>
+#include <pwd.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <climits>
 #include <random>
 
 #include "gradstep/utils/Error.h"
@@ -55,6 +59,18 @@ fs::path temporaryBeside(const fs::path& target) {
   return target.parent_path() / concat({".gradstep-", random(), "-", random(), ".tmp"});
 }
 
+bool isMember(uid_t user, gid_t group) {
+  passwd entry{};
+  passwd* found = nullptr;
+  std::array<char, 16384> text{};
+  getpwuid_r(user, &entry, text.data(), text.size(), &found);
+  if (found == nullptr) return false;
+  int count = NGROUPS_MAX;
+  std::vector<gid_t> groups(NGROUPS_MAX);
+  return getgrouplist(entry.pw_name, entry.pw_gid, groups.data(), &count) >= 0 &&
+         std::count(groups.begin(), groups.begin() + count, group) > 0;
+}
+
 /// Gives a new file the owner, group and permissions of the one that it is to replace.
 void inheritAccess(const std::string& context, int file, const fs::path& target) {
   struct stat old {};
@@ -68,10 +84,20 @@ void inheritAccess(const std::string& context, int file, const fs::path& target)
   const bool sameGroup = made.st_gid == old.st_gid || fchown(file, made.st_uid, old.st_gid) == 0;
   fchmod(file, old.st_mode & 0777);  // which fails where a file system has no permissions
   const bool sameOwner = made.st_uid == old.st_uid || fchown(file, old.st_uid, -1U) == 0;
-  // One who is no longer the owner is left with the group's rights, and a group with anyone's.
+  // Each is left with the rights of the next class that they are in.
   const auto rights = [&old](unsigned shift) { return old.st_mode >> shift & 06U; };
-  if ((!sameOwner && (rights(6) & ~rights(3)) != 0) || (!sameGroup && rights(3) != rights(0)))
+  const bool ownerLoses =
+      !sameOwner &&
+      (rights(6) & ~rights(sameGroup && isMember(old.st_uid, old.st_gid) ? 3 : 0)) != 0;
+  if (ownerLoses || (!sameGroup && rights(3) != rights(0)))
     fail(context, {"replacing it would change its owner or group, and so who may use it"});
+
+  // The rename would fail too, but only after all the work.
+  struct stat directory {};
+  if (!sameOwner && stat(target.parent_path().c_str(), &directory) == 0 &&
+      (directory.st_mode & S_ISVTX) != 0 && directory.st_uid != made.st_uid) {
+    fail(context, {"in this directory only its owner may replace it"});
+  }
 }
 
 /// Some file systems refuse this, and by now the file is in place, so there is nothing to report.
