@@ -7,5 +7,8 @@ if(GRADSTEP_TORCH_PREFIX)
   # conda's needs the newer libstdc++ that comes with it.
   set(lib ${GRADSTEP_TORCH_PREFIX}/lib)
   file(GLOB libraries ${lib}/libtorch_cpu.so ${lib}/libc10.so ${lib}/libstdc++.so.6)
+  # As flags, or CMake would warn that its OpenMP runtime hides the system's, which is the intent.
+  target_link_libraries(gradstep_libtorch INTERFACE -Wl,-rpath,${lib})
+  list(TRANSFORM libraries PREPEND -Wl,)
   target_link_libraries(gradstep_libtorch INTERFACE ${libraries})
 endif()

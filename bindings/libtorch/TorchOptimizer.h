@@ -2,134 +2,16 @@
 
 // A torch::optim::Optimizer that gradstep steps. Include it as <gradstep/TorchOptimizer.h>.
 
-#include <ATen/ATen.h>
+#include <ATen/DeviceAccelerator.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
-#include <torch/optim.h>
 
 #include <numeric>
 #include <set>
 #include <unordered_map>
 
-#include "gradstep/bindings/Untyped.h"
-#include "gradstep/matrix/detail/Copy.h"
+#include "gradstep/bindings/libtorch/Options.h"
 
 namespace gradstep {
-
-/// Any of gradstep's algorithms, or yours, as the options of a parameter group.
-class TorchOptions : public torch::optim::OptimizerOptions {
- public:
-  TorchOptions(const Algorithm& chosen) : algorithm(chosen) {}
-
-  Algorithm algorithm;
-
-  double get_lr() const override { return algorithm.learningRate(); }
-  void set_lr(double lr) override { algorithm = detail::withLearningRate("set_lr", algorithm, lr); }
-  std::unique_ptr<OptimizerOptions> clone() const override {
-    return std::make_unique<TorchOptions>(*this);
-  }
-  void serialize(torch::serialize::OutputArchive& archive) const override {
-    for (const detail::Field& field : algorithm.declaration().fields)
-      archive.write(std::string(field.name), c10::IValue(field.get(algorithm.data())));
-  }
-  void serialize(torch::serialize::InputArchive& archive) override {
-    for (const detail::Field& field : algorithm.declaration().fields) {
-      if (c10::IValue value; archive.try_read(std::string(field.name), value))
-        detail::setByName("TorchOptimizer::load", algorithm, field.name, value.toDouble());
-    }
-  }
-};
-
-namespace detail::libtorch {
-
-inline constexpr std::string_view kName = "TorchOptimizer";
-
-inline Algorithm algorithmOf(const torch::optim::OptimizerOptions& options) {
-  using namespace torch::optim;
-  const auto adam = []<class Settings>(Settings, const auto& o) {
-    return Settings{o.lr(),  std::get<0>(o.betas()), std::get<1>(o.betas()),
-                    o.eps(), o.weight_decay(),       o.amsgrad()};
-  };
-  if (const auto* o = dynamic_cast<const TorchOptions*>(&options)) return o->algorithm;
-  if (const auto* o = dynamic_cast<const AdamWOptions*>(&options))
-    return adam(gradstep::AdamW{}, *o);
-  if (const auto* o = dynamic_cast<const AdamOptions*>(&options)) return adam(gradstep::Adam{}, *o);
-  if (const auto* o = dynamic_cast<const SGDOptions*>(&options))
-    return Sgd{o->lr(), o->momentum(), o->weight_decay(), o->nesterov(), o->dampening()};
-  if (const auto* o = dynamic_cast<const AdagradOptions*>(&options))
-    return TorchAdagrad{o->lr(), o->lr_decay(), o->weight_decay(), o->initial_accumulator_value(),
-                        o->eps()};
-  if (const auto* o = dynamic_cast<const RMSpropOptions*>(&options))
-    return TorchRmsprop{o->lr(),           o->alpha(),    o->eps(),
-                        o->weight_decay(), o->momentum(), o->centered()};
-  fail(kName, {"gradstep has no algorithm for ", c10::demangle(typeid(options).name())});
-}
-
-/// In ElementType's order.
-inline constexpr std::array kTypes{at::kFloat, at::kDouble, at::kBFloat16,
-                                   at::kHalf,  at::kInt,    at::kLong};
-
-/// The tensor has no gaps. A vector is one row.
-inline AnyMatrix matrixOf(const at::Tensor& tensor) {
-  const auto* const type = std::find(kTypes.begin(), kTypes.end(), tensor.scalar_type());
-  if (type == kTypes.end() || !(tensor.is_cpu() || tensor.is_cuda()))
-    fail(kName, {"it cannot step a ", tensor.toString()});
-  const auto height = static_cast<size_t>(tensor.dim() > 1 ? tensor.size(0) : 1);
-  const size_t width = static_cast<size_t>(tensor.numel()) / atLeast<size_t>(height, 1);
-  return borrowMatrix({tensor.data_ptr(), height, width, width,
-                       tensor.is_cuda() ? Device::gpu(tensor.get_device()) : Device::cpu(),
-                       static_cast<ElementType>(type - kTypes.begin())});
-}
-
-/// A copy on the host of a matrix that has no gaps.
-inline at::Tensor tensorOf(const AnyMatrix& matrix) {
-  const View& view = viewOf(matrix);
-  at::Tensor tensor =
-      at::empty({static_cast<int64_t>(view.height), static_cast<int64_t>(view.width)},
-                kTypes[static_cast<size_t>(view.type)]);
-  copyMatrix(matrixOf(tensor), matrix);
-  return tensor;
-}
-
-/// A parameter's state outside the optimizer. That per element has the parameter's own shape.
-struct Saved {
-  int64_t steps = 0;
-  std::map<std::string, at::Tensor> states;
-};
-
-/// One parameter, as the optimizer knows it.
-struct Slot {
-  at::Tensor parameter;
-  std::string name;
-  Saved saved{};
-
-  // The rest hold while it is added.
-  std::string group{};
-  at::ScalarType type{};
-  at::Device device = at::kCPU;
-  std::vector<int64_t> sizes{};
-  std::vector<int64_t> strides{};
-  /// Its axes, in the order in which the optimizer sees them.
-  std::vector<int64_t> axes{};
-  /// What is stepped in its place, if it does not lie in that order.
-  at::Tensor copy{};
-  const void* address = nullptr;
-  bool isTable = false;
-  uint64_t seenAt = 0;
-
-  bool isAdded() const { return !group.empty(); }
-  bool isAsAdded() const {
-    return parameter.scalar_type() == type && parameter.device() == device &&
-           parameter.sizes() == sizes && parameter.strides() == strides;
-  }
-  /// Any tensor of its shape, as the optimizer must see it.
-  at::Tensor laidOut(const at::Tensor& tensor) const {
-    if (tensor.strides() == strides && tensor.is_contiguous()) return tensor;
-    return tensor.permute(axes).contiguous();
-  }
-  at::Tensor value() const { return copy.defined() ? copy : parameter.permute(axes); }
-};
-
-}  // namespace detail::libtorch
 
 /// Takes libtorch's options for SGD, Adam, AdamW, Adagrad and RMSprop, with their results, or any
 /// settings struct. A parameter gets its state at its first gradient. All are on one device.
@@ -187,6 +69,7 @@ class TorchOptimizer : public torch::optim::Optimizer {
   void save(torch::serialize::OutputArchive& archive) const override {
     const StreamScope scope(currentStream());
     archive.write(kLayoutKey, c10::IValue(layout()));
+    archive.write("steps", c10::IValue(core_.stepCount()));  // which the noise goes by
     size_t index = 0;
     for (size_t g = 0; g < param_groups_.size(); ++g) {
       torch::serialize::OutputArchive options(archive.compilation_unit());
@@ -228,6 +111,8 @@ class TorchOptimizer : public torch::optim::Optimizer {
           part.read(name, saved.states[name], /*is_buffer=*/true);
       }
     }
+    archive.read("steps", stored);
+    core_.setStepCount(stored.toInt());
     for (const std::string& name : core_.parameterNames()) core_.remove(name);
     slots_.clear();
     named_ = 0;
@@ -340,13 +225,24 @@ class TorchOptimizer : public torch::optim::Optimizer {
       });
     }
     const at::Tensor ordered = parameter.permute(slot.axes);
-    slot.copy = ordered.is_contiguous() ? at::Tensor() : ordered.contiguous();
+    slot.copy = ordered.is_contiguous() && slot.isAligned()
+                    ? at::Tensor()
+                    : ordered.clone(at::MemoryFormat::Contiguous);
     slot.address = parameter.const_data_ptr();
 
     const at::Tensor value = at::atleast_1d(slot.value());
-    core_.addAny(slot.name, detail::libtorch::matrixOf(value), nullptr,
-                 {.shape = Shape(value.sizes().begin(), value.sizes().end()), .group = group},
-                 slot.isTable);
+    const auto enrol = [&] {
+      core_.addAny(slot.name, detail::libtorch::matrixOf(value), nullptr,
+                   {.shape = Shape(value.sizes().begin(), value.sizes().end()), .group = group},
+                   slot.isTable);
+    };
+    try {
+      enrol();
+    } catch (const detail::OutOfMemory&) {
+      if (!value.is_cuda()) throw;
+      at::accelerator::emptyCache();  // state is not libtorch's, whose cache may hold all memory
+      enrol();
+    }
     slot.group = group;
     core_.setStepCount(slot.name, slot.saved.steps);
     for (const std::string& state : core_.stateNames(slot.name)) {
@@ -401,11 +297,10 @@ class TorchOptimizer : public torch::optim::Optimizer {
     if (slot.copy.defined()) slot.copy.copy_(slot.parameter.permute(slot.axes));
     core_.syncFromValues(slot.name);  // an edit through .data() leaves no other trace
     if (!slot.isTable) {
-      const at::Tensor dense = grad.layout() == at::kStrided ? grad : grad.to_dense();
+      const at::Tensor dense = grad.layout() == at::kStrided ? grad.resolve_neg() : grad.to_dense();
       return core_.setAnyGrad(slot.name, matrixOf(inUse.emplace_back(slot.laidOut(dense))));
     }
-    const at::Tensor rows =
-        grad.is_sparse() && grad.sparse_dim() == 1 ? grad : grad.to_dense().to_sparse(1);
+    const at::Tensor rows = grad.sparse_dim() == 1 ? grad : grad.to_dense().to_sparse(1);
     const detail::AnyMatrix indices = matrixOf(inUse.emplace_back(rows._indices().contiguous()));
     const at::Tensor& values = inUse.emplace_back(rows._values().contiguous());
     values.numel() > 0 ? core_.setAnySparseGrad(slot.name, indices, matrixOf(values))

@@ -86,13 +86,14 @@ class Libtorch : public testing::TestWithParam<const char*> {
     };
     Net ours(device, sparse), theirs(device, sparse);
     TorchOptimizer mine(groupsOf(ours), options);
-    Theirs reference(groupsOf(theirs), options);
+    // libtorch's Adagrad cannot take a group later, so there the head is only frozen until then.
+    TorchOptimizer::Groups all = groupsOf(theirs);
+    all.emplace_back(theirs.head->parameters());
+    Theirs reference(all, options);
     optim::StepLR mySchedule(mine, 4, 0.5), theirSchedule(reference, 4, 0.5);
     for (int step = 0; step < 12; ++step) {
-      if (step == 3) {
-        mine.add_param_group({ours.head->parameters()});
-        reference.add_param_group({theirs.head->parameters()});
-      }
+      if (step == 3) mine.add_param_group({ours.head->parameters()});
+      for (torch::Tensor& each : theirs.head->parameters()) each.requires_grad_(step >= 3);
       if (step == 6) {
         ours.conv->bias.requires_grad_(true);
         theirs.conv->bias.requires_grad_(true);
@@ -210,6 +211,28 @@ TEST_P(Libtorch, FollowsParametersThatMoveOrChangeTheirLayoutOrType) {
   ours.to(torch::kFloat);
   ours.train(mine, 6, 7);
   EXPECT_TRUE(alike(ours, theirs, 1e-5));
+}
+
+TEST_P(Libtorch, ResumesStochasticRoundingOnATransposedColumnWithTheSameBits) {
+  const auto run = [this](bool reloads) {
+    const torch::Tensor value =
+        torch::ones({1, 999}, device).to(torch::kBFloat16).t().requires_grad_(true);
+    value.mutable_grad() = torch::ones_like(value);
+    const auto made = [&value] {
+      return TorchOptimizer({value}, optim::SGDOptions(1e-3), {gradstep::Rounding::kStochastic});
+    };
+    TorchOptimizer optimizer = made();
+    for (int step = 0; step < 10; ++step) {
+      optimizer.step();
+      if (!reloads) continue;
+      std::stringstream state;
+      torch::save(optimizer, state);
+      torch::load(optimizer = made(), state);
+    }
+    return value.to(torch::kFloat);
+  };
+  EXPECT_TRUE(run(true).equal(run(false)));
+  EXPECT_NEAR(run(false).mean().item<double>(), 0.99, 1e-3);
 }
 
 TEST_P(Libtorch, ClipsInTheStepAndTellsAutogradOfItsWrites) {

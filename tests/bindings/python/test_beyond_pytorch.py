@@ -120,6 +120,31 @@ def test_compact_state_is_small_and_moves_both_ways(storage, size, error, device
     assert held["state"][0].keys() == {"step", "exp_avg", "exp_avg_sq"}
 
 
+@pytest.mark.parametrize("name", ["SGD", "AdamW"])
+def test_stochastic_rounding_resumes_with_the_same_bits(name):
+    def run(reloads):
+        value = torch.ones(8192, dtype=torch.bfloat16, requires_grad=True)
+        optimizer = getattr(gradstep.torch, name)([value], rounding="stochastic", seed=2**63 + 1)
+        for step in range(8):
+            train(optimizer, [step])
+            if reloads:
+                optimizer.load_state_dict(optimizer.state_dict())
+        return value
+
+    assert torch.equal(run(reloads=True), run(reloads=False))
+
+
+def test_a_loaded_group_keeps_this_optimizers_algorithm_and_storage():
+    value = torch.zeros(8192, requires_grad=True)
+    ours = Optimizer([value], "adamw", state_storage="float")
+    group = {"params": [value], "state_storage": "8-bit"}
+    for other in (torch.optim.AdamW([value]), gradstep.torch.AdamW([group])):
+        train(other, range(2))
+        ours.load_state_dict(other.state_dict())
+        train(ours, [2])
+        assert (ours.state_bytes(), ours.state[value]["step"]) == (8 * 8192, 3)
+
+
 def test_looking_at_8_bit_state_changes_no_bit():
     def run(looks):
         value = torch.zeros(8192, requires_grad=True)

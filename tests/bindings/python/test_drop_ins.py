@@ -167,6 +167,57 @@ def test_edits_to_state_count(edit):
     assert len({each.state[params_of(each)[0]].get("mine") for each in optimizers}) == 1
 
 
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda state, entries: state.clear(),
+        lambda state, entries: entries["step"].fill_(50),
+        lambda state, entries: entries.update({key: 2 * entries[key] for key in entries}),
+    ],
+)
+def test_edits_through_a_kept_reference_count(edit):
+    optimizers = pair("Adam")
+    both(optimizers, [0])
+    kept = [(each.state, each.state[params_of(each)[0]]) for each in optimizers]
+    both(optimizers, [1])
+    for state, entries in kept:
+        edit(state, entries)
+    both(optimizers, range(2, 4))
+
+
+def test_a_parameter_may_start_at_any_byte():
+    memory = bytearray(17)
+    value = torch.frombuffer(memory, dtype=torch.float32, offset=1).requires_grad_()
+    value.grad = torch.ones(4)
+    gradstep.torch.SGD([value], lr=2).step()
+    assert memory[1:] == torch.full((4,), -2.0).numpy().tobytes()
+
+
+def test_an_idle_parameter_may_give_up_its_memory():
+    ours, theirs = optimizers = pair("Adam")
+    both(optimizers, range(4))
+    param = params_of(ours)[0]
+    values = param.detach().clone()
+    param.untyped_storage().resize_(0)
+    for optimizer in optimizers:
+        train(optimizer, [4])  # in which it has no gradient
+    param.data = values
+    both([ours, theirs], range(5, 7))
+
+
+def test_a_dense_gradient_after_a_sparse_one_decays_every_row():
+    optimizers = pair("SGD", momentum=0)
+    for optimizer in optimizers:
+        param = params_of(optimizer)[0]
+        param.grad = torch.ones_like(param).to_sparse(1)
+        optimizer.step()
+        optimizer.param_groups[0]["weight_decay"] = 0.5
+        param.grad = torch._neg_view(torch.eye(5, 4, dtype=param.dtype))
+        optimizer.step()
+        optimizer.step()
+    assert_alike(*optimizers)
+
+
 def test_schedulers_closures_and_hooks_work():
     def run(optimizer):
         events = []
@@ -253,7 +304,7 @@ def test_what_cannot_be_supported_is_refused_by_name():
     with pytest.raises(gradstep.Error, match="state_storage"):
         gradstep.torch.Adam(parameters(), state_storage="4-bit")
 
-    ours, theirs = optimizers = pair("Adam")
+    ours, _ = optimizers = pair("Adam")
     both(optimizers, range(2))
     with pytest.raises(gradstep.Error, match="beta1"):
         ours.add_param_group({"params": parameters(), "betas": (1.5, 0.9)})

@@ -17,6 +17,8 @@ from gradstep.torch._stepper import Group, State, Stepper
 StateStorage = Literal["float", "bfloat16", "8-bit"]
 Rounding = Literal["master-copy", "stochastic"]
 _Loss = TypeVar("_Loss")
+# The keys of a group that PyTorch's files lack.
+_OURS = frozenset({"algorithm", "state_storage"})
 
 
 class Base(torch.optim.Optimizer):
@@ -48,7 +50,7 @@ class Base(torch.optim.Optimizer):
             raise Error(f"rounding must be 'master-copy' or 'stochastic', but is {rounding!r}")
         self.max_grad_norm = max_grad_norm
         self._options = storage_options(state_storage)
-        self._options |= {"stochastic": rounding == "stochastic", "seed": seed}
+        self._options |= {"stochastic": rounding == "stochastic", "seed": seed % 2**53}
         self._stepper = Stepper(self._options)
         self._made = False
         super().__init__(params, *args, **kwargs)
@@ -149,8 +151,8 @@ class Base(torch.optim.Optimizer):
             groups = zip(hidden["param_groups"], before, self.param_groups, strict=True)
             for saved, old, new in groups:
                 params.update(zip(saved["params"], new["params"], strict=True))
-                if "state_storage" in old:
-                    new["state_storage"] = old["state_storage"]
+                new.pop("state_storage", None)
+                new.update({key: old[key] for key in (old.keys() & _OURS) - new.keys()})
             state: State = defaultdict(dict)
             for key, entries in hidden["state"].items():
                 state[params.get(key, key)] = _copied(entries) if key in params else entries

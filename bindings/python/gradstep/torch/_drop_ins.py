@@ -73,6 +73,9 @@ class Adagrad(_DropIn, torch.optim.Adagrad):
     _algorithm = "torch_adagrad"
     _takes_sparse = True
 
+    def share_memory(self) -> None:
+        raise Error("gradstep does not support share_memory: its state is this process's own")
+
 
 class RMSprop(_DropIn, torch.optim.RMSprop):
     """torch.optim.RMSprop, stepped by gradstep."""

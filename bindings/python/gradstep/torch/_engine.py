@@ -42,6 +42,9 @@ class Engine:
 
     def __init__(self, device: torch.device, options: Mapping[str, float]) -> None:
         self._device = device
+        self.rounds_stochastically = (
+            bool(options["stochastic"]) or options.get("stateBits", 32) < 32
+        )
         self._handle = c_void_p()
         call("create", b"sgd", None, setting_list(options), byref(self._handle))
         weakref.finalize(self, library().gradstep_destroy, self._handle).atexit = False
@@ -71,6 +74,14 @@ class Engine:
         report = Report() if options else None
         self.call("step", setting_list(options), None if report is None else byref(report))
         return report
+
+    def raise_step_count(self, steps: int) -> bool:
+        """Returns whether it was lower. If so, every parameter now has that count too."""
+        count = c_int64()
+        self.call("step_count", None, byref(count))
+        if count.value < steps:
+            self.call("set_step_count", None, c_int64(steps))
+        return count.value < steps
 
     def state_names(self, name: bytes) -> list[str]:
         return list(names_from("state_name", self._handle, name))

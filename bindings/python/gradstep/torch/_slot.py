@@ -39,6 +39,15 @@ def storage_options(state_storage: str | None) -> dict[str, float]:
     return {"stateBits": _STATE_BITS[state_storage]}
 
 
+def _is_usable(tensor: Tensor) -> bool:
+    # Weights that are mapped from a file may start at any byte.
+    return tensor.is_contiguous() and tensor.data_ptr() % tensor.element_size() == 0
+
+
+def _usable(tensor: Tensor) -> Tensor:
+    return tensor if _is_usable(tensor) else tensor.clone(memory_format=torch.contiguous_format)
+
+
 def _fingerprint(entry: Any) -> object:
     return (id(entry), entry.data_ptr()) if isinstance(entry, Tensor) else None
 
@@ -73,8 +82,8 @@ class Slot:
 
         value = self._ordered(param)
         with torch.inference_mode(False):
-            #: What is stepped in the parameter's place, if that does not lie in the order needed.
-            self.copy = None if value.is_contiguous() else value.contiguous()
+            #: What is stepped in the parameter's place, if that does not lie as is needed.
+            self.copy = None if _is_usable(value) else _usable(value)
         self._ordered_shape = value.shape
         #: The value's description serves for any gradient that lies just as it does.
         self.grad = describe(value if self.copy is None else self.copy)
@@ -96,6 +105,7 @@ class Slot:
         self._shown: dict[str, Tensor] = {}
         self._fingerprints: dict[str, object] = {}
         self._copies: dict[str, int] = {}
+        self._identities: list[int] = []
 
     def _ordered(self, tensor: Tensor) -> Tensor:
         """A tensor of the parameter's shape, as real numbers with the engine's order of axes."""
@@ -105,7 +115,7 @@ class Slot:
     def _laid_out(self, tensor: Tensor) -> Tensor:
         if tensor.shape != self.shape:
             raise Error(f"a tensor of {tensor.shape} does not fit a parameter of {self.shape}")
-        return self._ordered(tensor.to_dense().resolve_conj().resolve_neg()).contiguous()
+        return _usable(self._ordered(tensor.to_dense().resolve_conj().resolve_neg()))
 
     def _is_per_element(self, state: str) -> bool:
         own = self.engine.state(self.name, state)
@@ -141,9 +151,10 @@ class Slot:
 
     def publish(self, entries: Mapping[str, Any]) -> dict[str, Any]:
         """`entries`, with views of the state in place of what it was taken from."""
+        takes_noise = self.engine.rounds_stochastically or self.kind.state_storage is not None
         self._shown = {}
         with torch.inference_mode(False):
-            if self.kind.algorithm not in UNCOUNTED:
+            if self.kind.algorithm not in UNCOUNTED or takes_noise:
                 self._shown["step"] = torch.frombuffer(self.count, dtype=torch.float32).view(())
             for key, state in self._keys.items():
                 numbers = self.engine.state(self.name, state)
@@ -151,15 +162,24 @@ class Slot:
                     self._shown[key] = self._as_pytorch_has_it(state, numbers)
         self._fingerprints = {key: _fingerprint(entry) for key, entry in self._shown.items()}
         others = {key: entries[key] for key in entries.keys() - self._keys.keys() - {"master"}}
-        return others | self._shown
+        return self._noted(others | self._shown)
+
+    def _noted(self, entries: dict[str, Any]) -> dict[str, Any]:
+        self._identities = list(map(id, entries.values()))
+        return entries
+
+    def has_the_same_objects(self, entries: Mapping[str, Any]) -> bool:
+        """A quick look, for every step. `is_shown_by` has the last word."""
+        return list(map(id, entries.values())) == self._identities and self.count[0] == self.steps
 
     def expose(self, entries: dict[str, Any]) -> None:
-        """Adds copies of the state that no tensor can view."""
+        """Adds copies of the state that no tensor can view, on the host, where there is room."""
         for key in self._keys.keys() - self._shown.keys():
             with torch.inference_mode(False):
-                numbers = self.engine.read_state(self.name, self._keys[key])
+                numbers = self.engine.read_state(self.name, self._keys[key]).cpu()
                 copy = self._as_pytorch_has_it(self._keys[key], numbers)
-            entries[key] = self._shown[key] = copy
+            entries.setdefault(key, copy)
+            self._shown[key] = copy
             self._fingerprints[key] = _fingerprint(copy)
             self._copies[key] = copy._version
 
@@ -176,7 +196,8 @@ class Slot:
         copies, self._copies = self._copies, {}
         for key in copies:
             del self._shown[key], self._fingerprints[key]
-        return {key: entries[key] for key in entries if key not in copies} if copies else entries
+        rest = {key: entry for key, entry in entries.items() if key not in copies}
+        return self._noted(rest if copies else entries)
 
     def is_as_added(self) -> bool:
         param = self.param
@@ -184,14 +205,18 @@ class Slot:
             param.dtype is self.dtype
             and param.shape == self.shape
             and param.stride() == self.strides
+            and not (self.is_table and param.grad is not None and not param.grad.is_sparse)
         )
 
     def follow(self) -> bool:
-        """Follows a parameter whose memory has moved, unless it has left the device."""
-        if self.param.device != self._device:
+        """Follows a parameter whose memory has moved, unless it must be added afresh."""
+        if self.param.device != self._device or self.param.data_ptr() == 0:
+            return False
+        value = self._ordered(self.param)
+        if _is_usable(value) != (self.copy is None):
             return False
         if self.copy is None:
-            self.engine.call("set_value", self.name, byref(describe(self._ordered(self.param))))
+            self.engine.call("set_value", self.name, byref(describe(value)))
         self.address = self.param.data_ptr()
         return True
 
@@ -211,7 +236,7 @@ class Slot:
         return describe(in_use[-1])
 
     def set_rows(self, grad: Tensor, in_use: list[Tensor]) -> None:
-        if not grad.is_sparse or grad.sparse_dim() != 1:
+        if grad.sparse_dim() != 1:
             grad = grad.to_dense().to_sparse(1)
         rows = grad._indices().contiguous()
         values = grad._values().resolve_conj().contiguous()

@@ -30,7 +30,9 @@ class Stepper:
     def __init__(self, options: Mapping[str, float]) -> None:
         self._options = options
         self._state: State = defaultdict(dict)
+        #: Whether `state` has been read since the last step, and whether it ever has.
         self._exposed = False
+        self._handed_out = False
         self._slots: dict[int, Slot] = {}
         self._engines: dict[torch.device, Engine] = {}
         self._names_given: set[bytes] = set()
@@ -40,35 +42,41 @@ class Stepper:
         if not self._exposed:
             for slot in self._slots.values():
                 self._expose(slot)
-            self._exposed = True
+            self._exposed = self._handed_out = True
         return self._state
 
     @state.setter
     def state(self, state: State) -> None:
         self._state = state
-        self._exposed = True
+        self._exposed = self._handed_out = True
 
     def state_bytes(self) -> int:
         return sum(engine.state_bytes() for engine in self._engines.values())
 
     def _expose(self, slot: Slot) -> None:
-        entries = self._state.get(slot.param, {})
-        slot.expose(entries)
-        if entries:
-            self._state[slot.param] = entries
+        if entries := self._state.get(slot.param):
+            slot.expose(entries)
 
     def _remove(self, slot: Slot) -> None:
+        self._expose(slot)
         slot.engine.call("remove", slot.name)
         del self._slots[id(slot.param)]
         self._names_given.remove(slot.name)
 
+    def _put(self, param: Tensor, entries: dict[str, Any]) -> None:
+        if entries:
+            self._state[param] = entries
+
     def _follow_state(self) -> None:
         for slot in list(self._slots.values()):
             entries = self._state.get(slot.param, {})
-            if not slot.is_shown_by(entries):
+            # Whoever keeps a reference to it can replace an entry without reading `state` again.
+            if not self._exposed and slot.has_the_same_objects(entries):
+                continue
+            if slot.is_shown_by(entries):
+                self._put(slot.param, slot.conceal(entries))
+            else:
                 self._remove(slot)
-            elif entries:
-                self._state[slot.param] = slot.conceal(entries)
         self._exposed = False
 
     def _follow_params(self, groups: Sequence[Group]) -> list[Slot]:
@@ -85,7 +93,6 @@ class Stepper:
                 ):
                     staying[id(param)] = slot
         for key in self._slots.keys() - staying.keys():
-            self._expose(self._slots[key])
             self._remove(self._slots[key])
         return list(staying.values())
 
@@ -99,23 +106,34 @@ class Stepper:
         while name in self._names_given:
             name += b"'"
         entries = self._state.get(param, {})
-        slot = self._slots[id(param)] = Slot(engine, name, param, group.kind, entries)
+        try:
+            slot = Slot(engine, name, param, group.kind, entries)
+        except MemoryError:
+            torch.cuda.empty_cache()  # state is not PyTorch's, whose cache may hold all memory
+            slot = Slot(engine, name, param, group.kind, entries)
+        self._slots[id(param)] = slot
         self._names_given.add(name)
-        if published := slot.publish(entries):
-            self._state[param] = published
+        self._put(param, slot.publish(entries))
         return slot
 
     def _add_new(self, groups: Sequence[Group], with_state: bool) -> list[Slot]:
         members = [(group, param) for group in groups for param in group.params]
-        return [
+        added = [
             self._add(group, param, index)
             for index, (group, param) in enumerate(members)
             if id(param) not in self._slots
             and (self._state.get(param) if with_state else param.grad is not None)
         ]
+        # The noise also goes by the engine's own count, which would repeat after a load.
+        for engine in {slot.engine for slot in added}:
+            own = [slot for slot in self._slots.values() if slot.engine is engine]
+            if engine.raise_step_count(max(slot.steps for slot in own)):
+                for slot in own:
+                    slot.restore_count()
+        return added
 
     def _prepare(self, groups: Sequence[Group]) -> list[Slot]:
-        if self._exposed:
+        if self._handed_out:
             self._follow_state()
         slots = self._follow_params(groups)
         for engine in self._engines.values():
@@ -140,6 +158,7 @@ class Stepper:
                 and grad.dtype is slot.dtype
                 and grad.shape == slot.shape
                 and grad.stride() == slot.strides
+                and not grad.is_neg()
                 and (address := grad.data_ptr()) not in seen
             ):
                 seen.add(address)
@@ -175,7 +194,7 @@ class Stepper:
         if len(slots) < sum(len(group.params) for group in groups):
             active += self._bind(self._add_new(groups, with_state=False), seen, in_use)
 
-        engines = {slot.engine for slot in self._slots.values()}
+        engines = {slot.engine for slot in active}
         if len(engines) > 1 and "maxGradNorm" in options:
             raise Error("max_grad_norm needs all parameters on one device")
         report = None
