@@ -185,6 +185,46 @@ def test_edits_through_a_kept_reference_count(edit):
     both(optimizers, range(2, 4))
 
 
+def transposed(tensor):
+    return tensor.t().contiguous().t()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda each, a, b, idle: None,
+        lambda each, a, b, idle: setattr(a, "grad", None),
+        lambda each, a, b, idle: setattr(a, "grad", b.grad),
+        lambda each, a, b, idle: setattr(a, "grad", transposed(a.grad)),
+        lambda each, a, b, idle: setattr(a, "grad", a.grad.to_sparse()),
+        lambda each, a, b, idle: setattr(idle, "grad", a.grad.clone()),
+        lambda each, a, b, idle: setattr(a, "data", a.data + 1),
+        lambda each, a, b, idle: setattr(a, "data", a.data.t()),
+        lambda each, a, b, idle: each.param_groups[0].update(lr=0.5),
+        lambda each, a, b, idle: each.param_groups[0]["params"].pop(0),
+        lambda each, a, b, idle: each.kept[a]["step"].fill_(9),
+        lambda each, a, b, idle: each.kept[a].update(sum=torch.ones_like(a)),
+    ],
+)
+def test_any_change_is_seen_in_a_run_of_like_steps(change):
+    optimizers = [
+        module.Adagrad([torch.ones(3, 3, dtype=torch.float64).triu() for _ in range(3)], 0.1, 0.1)
+        for module in (gradstep.torch, torch.optim)
+    ]
+    for optimizer in optimizers:
+        optimizer.kept = optimizer.state
+        params = params_of(optimizer)
+        for step in range(6):
+            torch.manual_seed(step)
+            for param in params[:2]:
+                param.grad = torch.randn(3, 3, dtype=torch.float64)
+            if step == 3:
+                change(optimizer, *params)
+            optimizer.step()
+        optimizer.param_groups[0]["params"] = params
+    assert_alike(*optimizers)
+
+
 def test_a_parameter_may_start_at_any_byte():
     memory = bytearray(17)
     value = torch.frombuffer(memory, dtype=torch.float32, offset=1).requires_grad_()

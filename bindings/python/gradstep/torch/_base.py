@@ -11,8 +11,8 @@ from torch.optim.optimizer import ParamsT, StateDict
 from gradstep._library import Error
 from gradstep.torch._engine import Engine
 from gradstep.torch._names import OPTIONAL_STATE, settings_of
-from gradstep.torch._slot import Kind, storage_options
-from gradstep.torch._stepper import Group, State, Stepper
+from gradstep.torch._slot import Group, Kind, storage_options
+from gradstep.torch._stepper import State, Stepper
 
 StateStorage = Literal["float", "bfloat16", "8-bit"]
 Rounding = Literal["master-copy", "stochastic"]
@@ -118,7 +118,6 @@ class Base(torch.optim.Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        self._check_gradients()
 
         options = {} if self.max_grad_norm is None else {"maxGradNorm": float(self.max_grad_norm)}
         # A GradScaler sets these two, where it leaves its work to the optimizer.
@@ -127,7 +126,7 @@ class Base(torch.optim.Optimizer):
         if (scale := getattr(self, "grad_scale", None)) is not None:
             options["lossScale"] = float(scale)
         with torch.no_grad():
-            report = self._stepper.step(self._groups(), options)
+            report = self._stepper.step(self._groups(), options, self._check_gradients)
         self.grad_norm = None if report is None else report.grad_norm
         return loss
 

@@ -1,7 +1,7 @@
 """One parameter inside an engine, and its entry in `optimizer.state`."""
 
 from array import array
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from ctypes import byref, c_int64
 from typing import Any, NamedTuple
 
@@ -29,6 +29,12 @@ class Kind(NamedTuple):
     algorithm: str
     optional_state: tuple[bool, ...]
     state_storage: str | None
+
+
+class Group(NamedTuple):
+    kind: Kind
+    settings: Mapping[str, float]
+    params: Sequence[Tensor]
 
 
 def storage_options(state_storage: str | None) -> dict[str, float]:
@@ -105,7 +111,6 @@ class Slot:
         self._shown: dict[str, Tensor] = {}
         self._fingerprints: dict[str, object] = {}
         self._copies: dict[str, int] = {}
-        self._identities: list[int] = []
 
     def _ordered(self, tensor: Tensor) -> Tensor:
         """A tensor of the parameter's shape, as real numbers with the engine's order of axes."""
@@ -162,15 +167,7 @@ class Slot:
                     self._shown[key] = self._as_pytorch_has_it(state, numbers)
         self._fingerprints = {key: _fingerprint(entry) for key, entry in self._shown.items()}
         others = {key: entries[key] for key in entries.keys() - self._keys.keys() - {"master"}}
-        return self._noted(others | self._shown)
-
-    def _noted(self, entries: dict[str, Any]) -> dict[str, Any]:
-        self._identities = list(map(id, entries.values()))
-        return entries
-
-    def has_the_same_objects(self, entries: Mapping[str, Any]) -> bool:
-        """A quick look, for every step. `is_shown_by` has the last word."""
-        return list(map(id, entries.values())) == self._identities and self.count[0] == self.steps
+        return others | self._shown
 
     def expose(self, entries: dict[str, Any]) -> None:
         """Adds copies of the state that no tensor can view, on the host, where there is room."""
@@ -196,8 +193,7 @@ class Slot:
         copies, self._copies = self._copies, {}
         for key in copies:
             del self._shown[key], self._fingerprints[key]
-        rest = {key: entry for key, entry in entries.items() if key not in copies}
-        return self._noted(rest if copies else entries)
+        return {key: entries[key] for key in entries if key not in copies} if copies else entries
 
     def is_as_added(self) -> bool:
         param = self.param

@@ -1,23 +1,18 @@
 """Keeps engines in line with an optimizer's groups and state, and steps them."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from gradstep._library import DLTensor, Error, Report
 from gradstep.torch._engine import Engine
-from gradstep.torch._slot import Kind, Slot
+from gradstep.torch._routine import Routine
+from gradstep.torch._slot import Group, Slot
 
 State = defaultdict[Tensor, Any]
-
-
-class Group(NamedTuple):
-    kind: Kind
-    settings: Mapping[str, float]
-    params: Sequence[Tensor]
 
 
 class Stepper:
@@ -31,8 +26,8 @@ class Stepper:
         self._options = options
         self._state: State = defaultdict(dict)
         #: Whether `state` has been read since the last step, and whether it ever has.
-        self._exposed = False
-        self._handed_out = False
+        self._exposed = self._handed_out = False
+        self._routine: Routine | None = None
         self._slots: dict[int, Slot] = {}
         self._engines: dict[torch.device, Engine] = {}
         self._names_given: set[bytes] = set()
@@ -42,13 +37,14 @@ class Stepper:
         if not self._exposed:
             for slot in self._slots.values():
                 self._expose(slot)
-            self._exposed = self._handed_out = True
+        self._exposed = self._handed_out = True
         return self._state
 
     @state.setter
     def state(self, state: State) -> None:
         self._state = state
-        self._exposed = self._handed_out = True
+        self._exposed = True
+        self._handed_out |= bool(self._slots or state)
 
     def state_bytes(self) -> int:
         return sum(engine.state_bytes() for engine in self._engines.values())
@@ -70,9 +66,6 @@ class Stepper:
     def _follow_state(self) -> None:
         for slot in list(self._slots.values()):
             entries = self._state.get(slot.param, {})
-            # Whoever keeps a reference to it can replace an entry without reading `state` again.
-            if not self._exposed and slot.has_the_same_objects(entries):
-                continue
             if slot.is_shown_by(entries):
                 self._put(slot.param, slot.conceal(entries))
             else:
@@ -133,13 +126,16 @@ class Stepper:
         return added
 
     def _prepare(self, groups: Sequence[Group]) -> list[Slot]:
-        if self._handed_out:
-            self._follow_state()
+        self._routine = None
+        self._follow_state()
         slots = self._follow_params(groups)
+        self._configure(groups)
+        return slots
+
+    def _configure(self, groups: Sequence[Group]) -> None:
         for engine in self._engines.values():
             for kind, settings, _ in groups:
                 engine.configure(kind.group, kind.algorithm, settings)
-        return slots
 
     def _bind(self, slots: Sequence[Slot], seen: set[int], in_use: list[Tensor]) -> list[Slot]:
         """Passes on the gradients that have moved. Returns the slots that have one."""
@@ -185,14 +181,30 @@ class Stepper:
             slot.grad_address = bound
         return active
 
-    def step(self, groups: Sequence[Group], options: Mapping[str, float]) -> Report | None:
+    def _bind_all(self, groups: Sequence[Group], in_use: list[Tensor]) -> list[Slot]:
         # In this order, since an allocator may have given an old address to any other tensor.
-        slots = self._prepare(groups)
         seen: set[int] = set()
+        active = self._bind(self._prepare(groups), seen, in_use)
+        active += self._bind(self._add_new(groups, with_state=False), seen, in_use)
+        slots = list(self._slots.values())
+        one_engine = len({slot.engine for slot in slots}) == 1
+        if active and one_engine and not in_use and not any(slot.is_table for slot in slots):
+            self._routine = Routine(
+                groups, self._state if self._handed_out else None, slots, active
+            )
+        return active
+
+    def step(
+        self, groups: Sequence[Group], options: Mapping[str, float], check: Callable[[], None]
+    ) -> Report | None:
+        """`check` may refuse gradients, and is spared those that are like the last step's."""
         in_use: list[Tensor] = []
-        active = self._bind(slots, seen, in_use)
-        if len(slots) < sum(len(group.params) for group in groups):
-            active += self._bind(self._add_new(groups, with_state=False), seen, in_use)
+        if self._routine and not self._exposed and self._routine.bind(groups):
+            self._configure(groups)
+            active = self._routine.active
+        else:
+            check()
+            active = self._bind_all(groups, in_use)
 
         engines = {slot.engine for slot in active}
         if len(engines) > 1 and "maxGradNorm" in options:
@@ -208,8 +220,8 @@ class Stepper:
             slot.count[0] = slot.steps
             if slot.copy is not None:
                 slot.store_copy()
-        if len(active) < len(self._slots):
-            for slot in slots:
+        if self._routine is None:
+            for slot in self._slots.values():
                 # A table counts every step, but PyTorch only those with a gradient.
                 if slot.is_table and slot.grad_address is None:
                     slot.restore_count()
