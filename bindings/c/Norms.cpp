@@ -21,7 +21,7 @@ PNormOptions optionsFor(const Caller& caller, const Tensor& x, const gradstep_se
 
 AnyMatrix ofTypeOf(const Caller& caller, const Tensor& x, const DLTensor* tensor,
                    std::string_view argument) {
-  const AnyMatrix matrix = rowMajorTensor(caller, tensor, argument).matrix;
+  AnyMatrix matrix = rowMajorTensor(caller, tensor, argument).matrix;
   const ElementType type = viewOf(x.matrix).type;
   if (viewOf(matrix).type != type)
     caller.refuse({argument, " must be ", nameOf(type), ", as x is"});

@@ -10,7 +10,7 @@ struct Tensor {
   TensorOptions form;
 };
 
-Tensor anyTensor(const Caller& caller, const DLTensor* tensor, std::string_view argument);
+Tensor anyTensor(const Caller& caller, const DLTensor* pointer, std::string_view argument);
 Tensor floatingTensor(const Caller& caller, const DLTensor* tensor, std::string_view argument);
 /// Of floating-point numbers in row order.
 Tensor rowMajorTensor(const Caller& caller, const DLTensor* tensor, std::string_view argument);

@@ -195,10 +195,11 @@ void visitReducer(const Reduction& reduction, const Visitor& visitor) {
     case Fold::kSmallest: return visitor(reducers::Extreme<T, false>{});
     case Fold::kSquares: return visitor(reducers::Squares<T>{});
     case Fold::kLowPowers:
-      if constexpr (std::is_same_v<T, float>) return visitor(reducers::LowPowers(reduction.p));
-      [[fallthrough]];
     case Fold::kHalfPowers:
-      if constexpr (std::is_same_v<T, float>) return visitor(reducers::HalfPowers(reduction.p));
+      if constexpr (std::is_same_v<T, float>) {
+        return reduction.fold == Fold::kLowPowers ? visitor(reducers::LowPowers(reduction.p))
+                                                  : visitor(reducers::HalfPowers(reduction.p));
+      }
       [[fallthrough]];
     case Fold::kPowers: return visitor(reducers::Powers<T>(reduction.p));
     case Fold::kSmallPowers: return visitor(reducers::SmallPowers<T>(reduction.p));

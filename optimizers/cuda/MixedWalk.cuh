@@ -170,7 +170,7 @@ class MixedWalk<S, std::index_sequence<kState...>> {
     Four<uint32_t> rows{};
     if (hasGaps_) rows = fourOf([&](unsigned j) { return rows_.endsBefore(indexOf(start, j)); });
     return fourOf([&](unsigned j) {
-      return Spot{size_t{indexOf(start, 0)} + j * kWarpSize, rows.of[j],
+      return Spot{size_t{indexOf(start, 0)} + size_t{j} * kWarpSize, rows.of[j],
                   indexOf(start, j) < count_};
     });
   }

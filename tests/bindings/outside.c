@@ -22,7 +22,8 @@ static void check(int holds, const char* condition, int line) {
 static int near(double actual, double expected) { return fabs(actual - expected) <= 1e-6; }
 
 static DLTensor floats(void* data, int rank, int64_t* shape) {
-  const DLTensor tensor = {data, {kDLCPU, 0}, rank, {kDLFloat, 32, 1}, shape, NULL, 0};
+  DLTensor tensor = {data, {kDLCPU, 0}, rank, {kDLFloat, 32, 1}, NULL, NULL, 0};
+  tensor.shape = shape;
   return tensor;
 }
 
