@@ -41,7 +41,7 @@ struct Net : torch::nn::Module {
     return loss;
   }
 
-  void train(optim::Optimizer& optimizer, int first, int last) {
+  void fit(optim::Optimizer& optimizer, int first, int last) {
     for (int step = first; step <= last; ++step) {
       optimizer.zero_grad();
       backward(step);
@@ -100,8 +100,8 @@ class Libtorch : public testing::TestWithParam<const char*> {
       }
       ours.zero_grad();
       theirs.zero_grad();
-      ours.train(mine, step, step);
-      theirs.train(reference, step, step);
+      ours.fit(mine, step, step);
+      theirs.fit(reference, step, step);
       mySchedule.step();
       theirSchedule.step();
       ASSERT_TRUE(alike(ours, theirs, 1e-11)) << "step " << step;
@@ -139,7 +139,7 @@ TEST_P(Libtorch, Steps16BitParametersAsTorchOptimStepsFloatCopies) {
         ours.head->weight.data().fill_(0.25);
         copies.head->weight.data().fill_(0.25);
       }
-      ours.train(mine, step, step);
+      ours.fit(mine, step, step);
       for (size_t i = 0; i < ours.parameters().size(); ++i) {
         const torch::Tensor grad = ours.parameters()[i].grad();
         copies.parameters()[i].mutable_grad() = grad.defined() ? grad.to(torch::kFloat) : grad;
@@ -170,21 +170,21 @@ TEST_P(Libtorch, ResumesThroughTorchSaveWithMixedGroupsInAnotherLayout) {
   };
   Net whole(device, true), resumed(device, true);
   TorchOptimizer first = made(whole, 0.01), second = made(resumed, 1);
-  whole.train(first, 0, 4);
+  whole.fit(first, 0, 4);
   std::stringstream model, state;
   torch::serialize::OutputArchive weights;
   whole.save(weights);
   weights.save_to(model);
   torch::save(first, state);
-  whole.train(first, 5, 9);
+  whole.fit(first, 5, 9);
 
-  resumed.train(second, 0, 1);
+  resumed.fit(second, 0, 1);
   torch::serialize::InputArchive loaded;
   loaded.load_from(model);
   resumed.load(loaded);
   resumed.conv->weight.set_data(resumed.conv->weight.contiguous());
   torch::load(second, state);
-  resumed.train(second, 5, 9);
+  resumed.fit(second, 5, 9);
   EXPECT_TRUE(alike(resumed, whole, 1e-12));
 
   TorchOptimizer other(resumed.parameters(), gradstep::Lion{});
@@ -199,17 +199,17 @@ TEST_P(Libtorch, FollowsParametersThatMoveOrChangeTheirLayoutOrType) {
   Net ours(device, false), theirs(device, false);
   TorchOptimizer mine(ours.parameters(), optim::AdamOptions(0.01));
   optim::Adam reference(theirs.parameters(), optim::AdamOptions(0.01));
-  theirs.train(reference, 0, 7);
-  ours.train(mine, 0, 1);
+  theirs.fit(reference, 0, 7);
+  ours.fit(mine, 0, 1);
   for (torch::Tensor& each : ours.parameters()) each.set_data(each.clone());
-  ours.train(mine, 2, 3);
+  ours.fit(mine, 2, 3);
   ours.conv->weight.set_data(ours.conv->weight.contiguous());
   const torch::Tensor spaced = ours.head->weight.detach().repeat_interleave(2, 1);
   ours.head->weight.set_data(spaced.slice(1, 0, std::nullopt, 2));
-  ours.train(mine, 4, 5);
+  ours.fit(mine, 4, 5);
   EXPECT_FALSE(ours.head->weight.is_contiguous());
   ours.to(torch::kFloat);
-  ours.train(mine, 6, 7);
+  ours.fit(mine, 6, 7);
   EXPECT_TRUE(alike(ours, theirs, 1e-5));
 }
 
