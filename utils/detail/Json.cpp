@@ -145,7 +145,7 @@ class FileText final : public std::streambuf {
 };
 
 /// Holds what a parse has built, and takes it apart however the parse ends.
-struct Scaffold {
+struct Scaffold {  // NOLINT(bugprone-exception-escape): a null Json is made without throwing
   Json root;
   ~Scaffold() { dismantle(root); }  // NOLINT(bugprone-exception-escape): as ~JsonDocument
 };
