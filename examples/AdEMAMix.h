@@ -22,7 +22,7 @@ struct AdEMAMixRule {
 
   GRADSTEP_HD void operator()(T& w, T g, T& m, T& v, T& n) const {
     m = fast(m, g);
-    v = squares(v, g * g);
+    v = squares.ofSquare(v, g);
     n = slow(n, g);
     w -= rate * (gradstep::divideOrZero(unbiasM * m + alpha * n, std::sqrt(unbiasV * v) + epsilon) +
                  decay * w);

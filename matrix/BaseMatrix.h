@@ -4,6 +4,7 @@
 
 #include "gradstep/matrix/detail/AnyMatrix.h"
 #include "gradstep/matrix/detail/Apply.h"
+#include "gradstep/matrix/detail/Functors.h"
 
 namespace gradstep {
 
@@ -200,6 +201,9 @@ class BaseMatrixT : public detail::AnyMatrix {
   void run(std::string_view function, const Op& op, const BaseMatrixT<Us>&... others) {
     static_assert(std::is_invocable_v<const Op&, T&, Us&...>,
                   "op must be callable, as a const object, on one element of each operand");
+    static_assert(!detail::changesNothing<Op, T, Us...>(std::index_sequence_for<T, Us...>{}),
+                  "op takes copies of all its operands, so it changes nothing: write float& x for "
+                  "one that it writes, or const float& x if it only reads");
     detail::applyUserOp<Compiler>(function, op, detail::ProbedOperands<Op, T, Us...>{},
                                   {viewOf(*this), viewOf(others)...});
   }

@@ -61,6 +61,8 @@ struct State {
   bool rare = false;
   /// Whether 8 bits are too coarse for it, so that StateStorage::k8Bit gives it bfloat16.
   bool fine = false;
+  /// Another state. While that is kept, this one is `fine` too.
+  std::string_view fineBeside{};
 };
 
 /// The 2-norms of a tensor that factor() may ask for, joined by |.
@@ -70,6 +72,7 @@ inline constexpr NormSet kValueNorm = 2;
 /// Of what the rule's direction() returns.
 inline constexpr NormSet kDirectionNorm = 4;
 
+/// A norm that kNorms does not ask for is NaN.
 struct TensorNorms {
   double gradient;  ///< unscaled and clipped, as the rule sees it
   double value;
@@ -91,7 +94,7 @@ struct StepContext {
   double rate = 0;        ///< the learning rate, with the schedule and rateScale applied
   double decay = 0;       ///< the tensor's weight decay
   int64_t step = 1;       ///< the tensor's own count, this step included
-  double factor = 0;      ///< what factor() returned
+  double factor = 0;      ///< what factor() returned; NaN if the algorithm has none
   int64_t idleSteps = 0;  ///< steps since the last one that touched this row
   bool firstTime = false;
   bool trustRatio = true;
@@ -157,10 +160,14 @@ struct RunningMean {
   T keep;
   T take;
 
-  GRADSTEP_HD RunningMean(double keepOld, double takeNew) : keep(T(keepOld)), take(T(takeNew)) {}
-  GRADSTEP_HD explicit RunningMean(double beta) : RunningMean(beta, 1 - beta) {}
+  GRADSTEP_HD constexpr RunningMean(double keepOld, double takeNew)
+      : keep(T(keepOld)), take(T(takeNew)) {}
+  GRADSTEP_HD constexpr explicit RunningMean(double beta) : RunningMean(beta, 1 - beta) {}
 
   GRADSTEP_HD T operator()(T mean, T x) const { return keep * mean + take * x; }
+  /// The mean of x squared. The weight comes first, since x * x may overflow though the mean does
+  /// not.
+  GRADSTEP_HD T ofSquare(T mean, T x) const { return keep * mean + take * x * x; }
 };
 
 /// A factor that is a ratio of norms, in two parts, since it may lie outside T's range though its

@@ -29,7 +29,8 @@ class Optimizer {
   virtual ~Optimizer();
 
   // Groups. Each has its own algorithm, settings and schedule. Without a name, a call means the
-  // default group. On a GPU a change takes its place in the stream, and reaches a captured step.
+  // default group, and a change that would reach none of the tensors is refused. On a GPU a change
+  // takes its place in the stream, and reaches a captured step.
 
   void addGroup(std::string_view name, const Algorithm& algorithm);
   void addGroup(std::string_view name, std::string_view algorithm, double learningRate) {
@@ -43,13 +44,13 @@ class Optimizer {
   const AlgorithmSettings& settings(std::string_view group) const;
   /// The algorithm must be the same. The state is kept.
   void setSettings(std::string_view group, const Algorithm& settings);
-  void setSettings(const Algorithm& settings) { setSettings(kDefaultGroup, settings); }
+  void setSettings(const Algorithm& settings);
 
   /// The rate before the schedule's factor.
   double learningRate() const { return learningRate(kDefaultGroup); }
   double learningRate(std::string_view group) const { return algorithm(group).learningRate(); }
   void setLearningRate(std::string_view group, double learningRate);
-  void setLearningRate(double learningRate) { setLearningRate(kDefaultGroup, learningRate); }
+  void setLearningRate(double learningRate);
 
   /// The schedule of every group that has none of its own.
   const Schedule& schedule() const;
@@ -105,8 +106,8 @@ class Optimizer {
 
   std::vector<std::string> parameterNames() const;
   ParameterOptions options(std::string_view name) const;
-  /// Replaces rateScale, weightDecay and trustRatio, all three. The other options stay.
-  void setOptions(std::string_view name, const ParameterOptions& options);
+  /// Changes those of rateScale, weightDecay and trustRatio that are named.
+  void setOptions(std::string_view name, const OptionChanges& changes);
 
   /// Call it after changing 16-bit values between steps. A master copy keeps its digits wherever
   /// the value is still that copy, rounded.
@@ -146,7 +147,7 @@ class Optimizer {
   void dropGrad(std::string_view name);
 
   /// Row i of gradRows belongs to row rows[i] of the table, for the next step only. `rows` is read
-  /// now, and gradRows in that step.
+  /// now, and gradRows in that step, so until then no other gradient may use its memory.
   template <RowIndex I, Floating T>
   void setSparseGrad(std::string_view name, const BaseMatrixT<I>& rows,
                      const BaseMatrixT<T>& gradRows) {
@@ -191,10 +192,12 @@ class Optimizer {
   /// A tensor's first step copies them, and from then on it moves with or without a gradient. A
   /// later call only changes the decay.
   void keepAverage(double decay);
-  /// Puts the averaged weights, keepAverage's or a schedule-free group's, in the values. The values
-  /// that they replace take memory until train(). A step in between is refused.
+  /// Puts the weights to evaluate in the values: the average, keepAverage's or a schedule-free
+  /// group's, and a lagging table with its rows up to date. Until train() that takes two copies of
+  /// the values that it replaces, and a step is refused.
   void eval();
-  /// Gives the values back the very bits that they had.
+  /// Gives the values back the very bits that they had. An element that was written since eval()
+  /// keeps what was written, and its average starts afresh.
   void train();
   bool isEvaluating() const;
 
@@ -214,13 +217,16 @@ class Optimizer {
   std::string note(std::string_view key) const;
   const std::map<std::string, std::string>& notes() const;
 
-  /// Atomic and durable: `path` holds either its old contents or all of the new ones.
+  /// Atomic and durable: `path` holds either its old contents or all of the new ones. A run that
+  /// has diverged to NaN or infinity may not replace a file of one that had not. The run goes on
+  /// unchanged.
   void save(const std::filesystem::path& path) const;
   /// Restores all that save() wrote, once the whole file has passed its checks.
   void load(const std::filesystem::path& path) { load(path, {}); }
   LoadReport load(const std::filesystem::path& path, const LoadOptions& options);
 
-  // The values and buffers alone, as by Weights, but with a master copy's digits.
+  // The values and buffers alone, as by Weights, but with a master copy's digits. Both kinds of
+  // file hold a schedule-free group's averaged weights, and tables with their rows up to date.
 
   void saveWeights(const std::filesystem::path& path, const SaveWeightsOptions& options = {}) const;
   LoadReport loadWeights(const std::filesystem::path& path, const LoadWeightsOptions& options = {});

@@ -50,6 +50,35 @@ struct TensorOptions {
   Order order = Order::kRowMajor;
 };
 
+/// A field of OptionChanges: a new value, or nothing if the field was not named.
+template <class T>
+class Change {
+ public:
+  Change() = default;
+  template <std::convertible_to<T> U>
+  Change(U value) : value_(std::in_place, std::move(value)) {}
+
+  T valueOr(const T& unchanged) const { return value_ ? *value_ : unchanged; }
+
+ private:
+  std::optional<T> value_;
+};
+
+/// For Optimizer::setOptions. The fields are those of ParameterOptions, and one that is not named
+/// stays as it is.
+struct OptionChanges {
+  Change<double> rateScale{};
+  /// std::nullopt goes back to the algorithm's.
+  Change<std::optional<double>> weightDecay{};
+  Change<bool> trustRatio{};
+  // These were fixed when the tensor was added, so another value is refused.
+  Shape shape{};
+  std::string group{};
+  StateStorage stateStorage = StateStorage::kDefault;
+  bool scalar = false;
+  Order order = Order::kRowMajor;
+};
+
 struct ParameterOptions {
   /// A factor on the learning rate.
   double rateScale = 1;
@@ -65,6 +94,11 @@ struct ParameterOptions {
   StateStorage stateStorage = StateStorage::kDefault;
   bool scalar = false;
   Order order = Order::kRowMajor;
+
+  /// Names every field, so that what Optimizer::options() returned can be edited and passed back.
+  operator OptionChanges() const {
+    return {rateScale, weightDecay, trustRatio, shape, group, stateStorage, scalar, order};
+  }
 };
 
 /// With maxGradNorm or lossScale, a step whose gradients are not all finite is skipped.

@@ -28,8 +28,7 @@ struct SparseMomentum {
 };
 
 /// AdaGrad (Duchi, Hazan and Singer, 2011), in Paddle's form; PyTorch's is TorchAdagrad.
-/// Beware of weightDecay: the accumulator does not see it, so a weight whose gradient stays near 0
-/// is decayed at learningRate / sqrt(epsilon), and can blow up.
+/// Here and in DecayedAdagrad and Rmsprop, the decay is added to the gradient before it is squared.
 struct Adagrad {
   double learningRate = 1e-2;
   double epsilon = 1e-6;
@@ -38,7 +37,6 @@ struct Adagrad {
 };
 
 /// AdaGrad on a running mean of the squares: RMSProp without centring, in Paddle's form.
-/// Beware of weightDecay, as for Adagrad. TorchRmsprop has no such fault.
 struct DecayedAdagrad {
   double learningRate = 1e-3;
   double rou = 0.95;
@@ -65,7 +63,6 @@ struct Adadelta {
 };
 
 /// Centred RMSProp (Graves, 2013), in Paddle's form; PyTorch's is TorchRmsprop.
-/// Beware of weightDecay, as for Adagrad.
 struct Rmsprop {
   double learningRate = 1e-3;
   double rou = 0.95;

@@ -10,8 +10,8 @@
 // For people who port from Paddle: `mom` comes third in the AdaDelta, AdaGrad and RMSProp updates,
 // as it does in Paddle's code and callers, though Paddle's header lists it fifth.
 //
-// Beware of decayRate in the AdaGrad and RMSProp updates. Their accumulators do not see it, so a
-// weight whose gradient stays near 0 is decayed at learningRate / sqrt(epsilon), and can blow up.
+// As in Paddle, the accumulators of those updates do not see decayRate. Unlike there, one step's
+// decay never takes more than the whole weight.
 namespace gradstep {
 namespace detail {
 
@@ -21,7 +21,8 @@ inline void refuseInFunction(std::string_view function, std::string_view setting
 
 }  // namespace detail
 
-/// Momentum for rows that may go without a gradient. momV starts as a copy of value.
+/// Momentum for rows that may go without a gradient. momV starts as a copy of value. An alpha above
+/// 1e4, or 1e12 in double, is refused: docs/optimizers.md shows how to restart it.
 template <Real T>
 void sparseMomentumApply(BaseMatrixT<T> value, const BaseMatrixT<T>& grad, BaseMatrixT<T> momU,
                          BaseMatrixT<T> momV, double alpha, double beta, double gamma, double tau,

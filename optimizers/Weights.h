@@ -21,7 +21,8 @@ using Rename = std::function<std::string(const std::string&)>;
 using TiedNames = std::map<std::string, std::string>;
 
 struct LoadWeightsOptions {
-  /// Whether a matrix that the file lacks is an Error. If not, it stays as it is.
+  /// Whether a matrix that the file lacks is an Error. If not, it stays as it is, but a file
+  /// that lacks them all is still refused.
   bool strict = true;
   Rename rename{};
   /// A matrix is read from one of these if the file lacks its own name.
@@ -79,7 +80,8 @@ class Weights {
 
   /// Writes nothing unless all that it reads has passed its checks.
   LoadReport load(const std::filesystem::path& path, const LoadWeightsOptions& options = {});
-  /// `path` holds either its old contents or all of the new ones.
+  /// `path` holds either its old contents or all of the new ones. Weights that have turned to NaN
+  /// may not replace a file in which they had not.
   void save(const std::filesystem::path& path, const SaveWeightsOptions& options = {}) const;
 
  private:

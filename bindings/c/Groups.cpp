@@ -92,8 +92,8 @@ gradstep_status gradstep_set_settings(gradstep_optimizer* optimizer, const char*
                                       const gradstep_setting* settings) {
   return guarded(__func__, [&](const Caller& caller) {
     Optimizer& core = caller.core(optimizer);
-    core.setSettings(groupOf(group),
-                     withSettings(caller, core.algorithm(groupOf(group)), settings));
+    const Algorithm next = withSettings(caller, core.algorithm(groupOf(group)), settings);
+    group != nullptr ? core.setSettings(group, next) : core.setSettings(next);
   });
 }
 

@@ -32,15 +32,18 @@ std::optional<AnyMatrix> gradientOf(const Caller& caller, const Tensor& value, c
   return matrixLike(caller, value.form, grad, "grad", name);
 }
 
-ParameterOptions optionsOf(const Caller& caller, const gradstep_setting* list, bool& sparse) {
-  ParameterOptions options;
+/// Changes those that the list names.
+void readOptions(const Caller& caller, const gradstep_setting* list, ParameterOptions& options,
+                 bool& sparse) {
+  bool groupDecay = false;
   readList(caller, list,
            {{"rateScale", &options.rateScale},
             {"weightDecay", &options.weightDecay},
+            {"groupDecay", &groupDecay},
             {"trustRatio", &options.trustRatio},
             {"stateBits", &options.stateStorage},
             {"sparse", &sparse}});
-  return options;
+  if (groupDecay) options.weightDecay.reset();
 }
 
 AnyMatrix gradRowsOf(const Caller& caller, const DLTensor* tensor) {
@@ -63,7 +66,8 @@ gradstep_status gradstep_add(gradstep_optimizer* optimizer, const char* name, co
     const std::optional<AnyMatrix> gradient =
         gradientOf(caller, tensor, grad, caller.text(name, "name"));
     bool sparse = false;
-    ParameterOptions chosen = optionsOf(caller, options, sparse);
+    ParameterOptions chosen;
+    readOptions(caller, options, chosen, sparse);
     chosen.group = groupOf(group);
     chosen.shape = tensor.form.shape;
     chosen.scalar = tensor.form.scalar;
@@ -121,7 +125,8 @@ gradstep_status gradstep_set_options(gradstep_optimizer* optimizer, const char* 
   return guarded(__func__, [&](const Caller& caller) {
     const bool isTable = parameterOf(caller, optimizer, name).table != nullptr;
     bool sparse = isTable;
-    const ParameterOptions chosen = optionsOf(caller, options, sparse);
+    ParameterOptions chosen = optimizer->core.options(name);
+    readOptions(caller, options, chosen, sparse);
     if (sparse != isTable) caller.refuse({"sparse was fixed when ", inQuotes(name), " was added"});
     optimizer->core.setOptions(name, chosen);
   });

@@ -89,7 +89,8 @@ gradstep_status gradstep_resize(gradstep_optimizer* optimizer, const char* name,
                                 const DLTensor* value, const DLTensor* grad, const DLTensor* rows);
 gradstep_status gradstep_set_value(gradstep_optimizer* optimizer, const char* name,
                                    const DLTensor* value);
-/* Replaces rateScale, weightDecay and trustRatio, all three. */
+/* Changes those of rateScale, weightDecay and trustRatio that are named. The flag groupDecay goes
+ * back to the group's weightDecay. */
 gradstep_status gradstep_set_options(gradstep_optimizer* optimizer, const char* name,
                                      const gradstep_setting* options);
 /* A null name means all. */

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "gradstep/optimizers/algorithm/Refusals.h"
 #include "gradstep/optimizers/cpu/Stages.h"
 
 // Makes the Declaration of an algorithm, ours or a user's.
@@ -8,7 +9,7 @@ namespace gradstep::detail {
 template <class S, size_t kIndex>
 Field fieldOf() {
   static constexpr auto kSetting = Definition<S>::kSettings[kIndex];
-  static constexpr auto kMember = std::get<kSetting.member.index()>(kSetting.member);
+  static constexpr auto kMember = kMemberOf<S, kIndex>;
   using Number = std::remove_reference_t<decltype(std::declval<S&>().*kMember)>;
   constexpr Field::Kind kKind = std::is_same_v<Number, bool> ? Field::Kind::kFlag
                                 : std::is_integral_v<Number> ? Field::Kind::kWhole
@@ -37,7 +38,10 @@ void runTransform(const void* settings, std::span<const View> parts, size_t coun
     const auto part = [&](size_t i) { return BaseMatrixT<T>(AnyMatrix(parts[i], nullptr)); };
     WholeMatrix<T> matrix{part(0), part(1), {}, count};
     for (size_t i = 2; i < parts.size(); ++i) matrix.lines[i - 2] = part(i);
-    Definition<S>::template transform<T>(*static_cast<const S*>(settings), matrix);
+    // The step's rate and decay are on the device, and differ among the matrices of a stack.
+    const StepContext unknown{.rate = kNan<double>, .decay = kNan<double>};
+    Definition<S>::template transform<T>(settingsIn(unknown, *static_cast<const S*>(settings)),
+                                         matrix);
   });
 }
 

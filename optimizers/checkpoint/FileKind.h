@@ -8,7 +8,7 @@ namespace gradstep::detail {
 inline constexpr size_t kMostHeaderBytes = 100'000'000;
 
 /// What a file is, by its first bytes. Anything that might be safetensors is kUnknown.
-enum class FileKind { kUnknown, kPickle, kLfsPointer, kJson, kText };
+enum class FileKind { kUnknown, kPickle, kLfsPointer, kJson, kText, kWideText, kGzip, kOther };
 
 FileKind kindOf(const InputFile& file);
 /// To follow "it is".

@@ -42,11 +42,20 @@ Part partOf(const Parameter& parameter, const KeptState& state) {
           parameter.meanGrad && per != Per::kTensor};
 }
 
+Part partOf(const Parameter& parameter, const EvalWeights& weights) {
+  return {{.type = arithmeticType(parameter.type())},
+          parameter.range,
+          parameter.meanGrad.has_value(),
+          &weights,
+          &parameter};
+}
+
 Item stateItem(const Parameter& parameter, const KeptState& state, std::string_view prefix) {
   const State& declared = state.declared;
   const size_t count = parameter.countOf(declared);
   Item item{
       stateKey(parameter.name, declared.name, prefix), {count}, count, partOf(parameter, state)};
+  item.sound = finitenessOf(declared.start);
   if (declared.per != Per::kElement) return item;
   item.shape = parameter.form().inFile();
   item.transposition = parameter.form().transposition();

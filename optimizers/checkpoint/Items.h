@@ -1,6 +1,7 @@
 #pragma once
 
-#include "gradstep/optimizers/registry/Parameter.h"
+#include "gradstep/optimizers/checkpoint/Finiteness.h"
+#include "gradstep/optimizers/registry/EvalWeights.h"
 
 // Which tensor of a file belongs where in memory. Saving and loading share this.
 namespace gradstep::detail {
@@ -14,6 +15,10 @@ struct Part {
   Range held;
   /// Whether the other processes hold the rest.
   bool shared = false;
+  /// For saving weights that lie nowhere, but are computed for a parameter as they are written. The
+  /// view then gives only their type.
+  const EvalWeights* computedBy = nullptr;
+  const Parameter* computedFor = nullptr;
 
   static Part whole(const View& view) { return {view, {0, view.size()}}; }
 };
@@ -33,7 +38,20 @@ struct Item {
   std::optional<ElementType> savedAs{};
   /// Floats that have more digits of 16-bit numbers.
   std::optional<Part> finer{};
+  /// What it may hold in a run that has not diverged.
+  Finiteness sound = Finiteness::kAllFinite;
+
+  /// Has those numbers saved in place of its own, in the type that its own would have had.
+  void replaceBy(const Part& numbers) {
+    savedAs = savedAs.value_or(part.view.type);
+    part = numbers;
+    finer.reset();
+  }
 };
+
+/// In a key, in the place of a state's name: floats with all the digits of the 16-bit weights that
+/// a checkpoint has in place of provisional values.
+inline constexpr std::string_view kValueDigits = "value.digits";
 
 inline Shape shapeOfBlocks(size_t elements) { return {blocksFor(elements), kBlockWidth}; }
 
@@ -46,6 +64,7 @@ std::string scheduleKey(std::string_view group, std::string_view prefix);
 
 Item matrixItem(std::string key, const View& view, const Form& form);
 Part partOf(const Parameter& parameter, const KeptState& state);
+Part partOf(const Parameter& parameter, const EvalWeights& weights);
 Item stateItem(const Parameter& parameter, const KeptState& state, std::string_view prefix);
 Item scheduleItem(std::string key, std::span<const double> table);
 

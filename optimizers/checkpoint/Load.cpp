@@ -19,6 +19,7 @@ Restoration::Restoration(Registry& registry, const std::filesystem::path& path,
     tolerate({"it was saved ", manifest_.rounding == Rounding::kStochastic ? "with" : "without",
               " stochastic rounding, unlike this optimizer"});
   }
+  checkAnyNameMatches();
   schedule_ = readSchedule(manifest_.schedule, "");
   if (options.keepSettings) schedule_ = registry.schedule;
   const Tables::PlacedSchedule common = registry.tables.place(kLoad, schedule_);
@@ -42,6 +43,22 @@ void Restoration::refuse(std::initializer_list<Piece> pieces) const {
 
 void Restoration::tolerate(std::initializer_list<Piece> difference) const {
   if (options_.strict) refuse({concat(difference), "; {.strict = false} accepts that"});
+}
+
+void Restoration::checkAnyNameMatches() const {
+  const std::string* ours = nullptr;
+  for (const Parameter& parameter : registry_.parameters) {
+    if (hasValue(parameter.name)) return;
+    if (ours == nullptr) ours = &parameter.name;
+  }
+  for (const auto& [name, buffer] : registry_.buffers.entries()) {
+    if (hasValue(name)) return;
+    if (ours == nullptr) ours = &name;
+  }
+  if (ours == nullptr) return;
+  std::vector<std::string> theirs(manifest_.buffers.begin(), manifest_.buffers.end());
+  for (const auto& [name, parameter] : manifest_.parameters) theirs.push_back(name);
+  refuseForeignNames(file_.context(), *ours, theirs);
 }
 
 // A setting that the file lacks takes its default.
@@ -161,8 +178,9 @@ LoadReport Restoration::apply() {
     const Manifest::Parameter* const run = runOf(parameter);
     if (run != nullptr && !options_.keepSettings) parameter.takeOptions(run->options);
     parameter.master = Master::kTaken;
-    parameter.training.reset();
-    if (!manifest_.averageDecay) parameter.restartAverage();
+    parameter.replaced.reset();
+    if (averageDecay_ && !manifest_.averageDecay)
+      parameter.restartAverage(r.algorithmOf(parameter));
     if (parameter.table) parameter.dropRows();
     records[parameter.slot].steps = run != nullptr ? run->record.steps : 0;
     records[parameter.slot].age = run != nullptr ? run->record.age : 0;

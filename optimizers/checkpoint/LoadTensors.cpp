@@ -87,7 +87,7 @@ void Restoration::planRun(const Parameter& parameter, std::span<const KeptState>
     if (state.declared.name == kMaster && !(sameType && isSaved(state.declared)))
       master = partOf(parameter, state);
   }
-  planValue(name, value, master);
+  planValue(name, value, master, runOf(parameter) != nullptr);
 
   for (const KeptState& state : states) {
     const State& declared = state.declared;
@@ -114,20 +114,35 @@ void Restoration::fitBuffer(const std::string& name, const NamedMatrices::Entry&
   if (!manifest_.buffers.contains(name)) tolerate({inQuotes(name), " is a parameter in the file"});
   planValue(name,
             matrixItem(valueKey(name, manifest_.prefix), viewOf(buffer.matrix), buffer.form()),
-            std::nullopt);
+            std::nullopt, /*withState=*/false);
 }
 
-void Restoration::planValue(const std::string& name, Item item, const std::optional<Part>& master) {
+void Restoration::planValue(const std::string& name, Item item, const std::optional<Part>& master,
+                            bool withState) {
+  const auto keyOf = [&](std::string_view state) {
+    return stateKey(name, state, manifest_.prefix);
+  };
   Origin origin = originOf(item);
-  // A file saved after eval() goes on from the values that were in training.
-  item.key = stateKey(name, kTraining.name, manifest_.prefix);
+  if (const Origin digits = origin.refinedBy(keyOf(kValueDigits)); digits.finer != nullptr) {
+    reader_.check({&file_, digits.finer});
+    ++explained_;
+  }
+  // A run goes on from the values that were in training. But provisional ones are no good without
+  // their state, and a file with a moving average has none of those.
+  std::string_view finer = kMaster;
+  item.key = keyOf(kTraining.name);
   if (file_.find(item.key) != nullptr) {
-    reader_.check(origin);
-    origin = originOf(item);
+    Origin other = originOf(item);
+    if (withState || manifest_.averageDecay) {
+      std::swap(origin, other);
+    } else {
+      finer = kValueDigits;
+    }
+    reader_.check(other);
   }
   const bool converts = origin.tensor->type() != item.part.view.type;
   if (converts) report_.converted.push_back(name);
-  if (converts || master) origin = origin.refinedBy(stateKey(name, kMaster, manifest_.prefix));
+  if (converts || master) origin = origin.refinedBy(keyOf(finer));
   reader_.plan(origin, item);
   if (master) reader_.planMaster(*master);
 }

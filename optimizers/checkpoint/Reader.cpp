@@ -1,5 +1,7 @@
 #include "gradstep/optimizers/checkpoint/Reader.h"
 
+#include <algorithm>
+
 #include "gradstep/matrix/detail/Copy.h"
 #include "gradstep/optimizers/registry/StoredState.h"
 #include "gradstep/utils/detail/Checksum.h"
@@ -26,6 +28,19 @@ void Origin::refuse(const Item& item) const {
   fail(file->context(), {"tensor ", inQuotes(tensor->key), " is ", inQuotes(tensor->dtype), " ",
                          textOf(tensor->shape), " in the file, but \"",
                          dtypeOf(item.part.view.type), "\" ", textOf(item.shape), " here"});
+}
+
+void refuseForeignNames(std::string_view context, std::string_view ours,
+                        std::span<const std::string> theirs) {
+  // A name that only adds or drops a prefix shows best what is wrong.
+  const auto alike = std::find_if(theirs.begin(), theirs.end(), [ours](std::string_view name) {
+    return name.ends_with(ours) || ours.ends_with(name);
+  });
+  fail(context,
+       {"tensor ", inQuotes(ours), " is missing, and no other name matches either; the file has ",
+        theirs.empty()
+            ? "no tensors"
+            : "names such as " + inQuotes(alike != theirs.end() ? *alike : theirs.front())});
 }
 
 uint32_t Reader::check(const Origin& origin, ElementType type) {

@@ -20,6 +20,10 @@ struct Origin {
   [[noreturn]] void refuse(const Item& item) const;
 };
 
+/// For a load that finds none of its tensors. It shows a name from each side.
+[[noreturn]] void refuseForeignNames(std::string_view context, std::string_view ours,
+                                     std::span<const std::string> theirs);
+
 /// Reads tensors twice: first to check them, and once all have passed, to copy them into place.
 class Reader {
  public:

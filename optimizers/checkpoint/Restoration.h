@@ -33,6 +33,7 @@ class Restoration {
   void tolerate(std::initializer_list<Piece> difference) const;
 
   // Load.cpp: the run's settings.
+  void checkAnyNameMatches() const;
   Algorithm settingsFrom(const Manifest::Group& stored, Algorithm algorithm) const;
   Schedule readSchedule(const Curve& curve, std::string_view group);
   void fitGroup(const Group& group, const Tables::PlacedSchedule& common);
@@ -49,7 +50,8 @@ class Restoration {
                FunctionRef<bool(const State&)> isSaved);
   void fitBuffer(const std::string& name, const NamedMatrices::Entry& buffer);
   /// With its master copy, if that is not to be read from the file's own.
-  void planValue(const std::string& name, Item item, const std::optional<Part>& master);
+  void planValue(const std::string& name, Item item, const std::optional<Part>& master,
+                 bool withState);
   /// The item's tensor, whose type and shape suit it.
   Origin originOf(const Item& item);
 

@@ -44,20 +44,37 @@ Manifest manifestOf(const Registry& registry, const std::string& prefix) {
 /// Makes the item for one tensor of a checkpoint.
 struct ItemMaker {
   using OfParameter = std::pair<const Parameter*, const KeptState*>;
+  /// The file has a parameter's weights under its name, for whoever reads no more than that. If the
+  /// values are provisional, it has them beside the weights, for resuming.
+  enum class Provisional { kWeights, kValues, kDigits };
+  using OfProvisional = std::pair<const Parameter*, Provisional>;
   using OfBuffer = const NamedMatrices::Entries::value_type*;
   using OfSchedule = std::pair<const Group*, const Schedule*>;
-  using Tensor = std::variant<OfParameter, OfBuffer, OfSchedule>;
+  using Tensor = std::variant<OfParameter, OfProvisional, OfBuffer, OfSchedule>;
 
   std::string prefix;
+  const EvalWeights* weights;
 
   Item operator()(OfParameter tensor) const {
     const Parameter& parameter = *tensor.first;
     if (tensor.second != nullptr) return stateItem(parameter, *tensor.second, prefix);
     return matrixItem(valueKey(parameter.name, prefix), viewOf(parameter.value), parameter.form());
   }
+  Item operator()(OfProvisional tensor) const {
+    const auto [parameter, which] = tensor;
+    Item item = (*this)(OfParameter{parameter, nullptr});
+    if (which != Provisional::kValues) item.replaceBy(partOf(*parameter, *weights));
+    if (which == Provisional::kDigits) item.savedAs.reset();
+    if (which != Provisional::kWeights)
+      item.key = stateKey(parameter->name,
+                          which == Provisional::kValues ? kTraining.name : kValueDigits, prefix);
+    return item;
+  }
   Item operator()(OfBuffer buffer) const {
-    return matrixItem(valueKey(buffer->first, prefix), viewOf(buffer->second.matrix),
-                      buffer->second.form());
+    Item item = matrixItem(valueKey(buffer->first, prefix), viewOf(buffer->second.matrix),
+                           buffer->second.form());
+    item.sound = Finiteness::kHasInfinity;
+    return item;
   }
   Item operator()(OfSchedule tensor) const {
     const std::string group = tensor.first != nullptr ? tensor.first->name : "";
@@ -65,18 +82,21 @@ struct ItemMaker {
   }
 };
 
-Contents contentsOf(const Registry& registry) {
-  ItemMaker maker{freePrefix(registry)};
+Contents contentsOf(const Registry& registry, const EvalWeights& weights) {
+  using enum ItemMaker::Provisional;
+  ItemMaker maker{freePrefix(registry), &weights};
   Metadata metadata = encodeManifest(manifestOf(registry, maker.prefix));
   std::vector<ItemMaker::Tensor> tensors;
-  const auto add = [&tensors](const Parameter& parameter, const KeptState* state) {
-    tensors.emplace_back(std::pair(&parameter, state));
-  };
   for (const Parameter& parameter : registry.parameters) {
+    const auto add = [&](auto part) { tensors.emplace_back(std::pair(&parameter, part)); };
     if (parameter.master != Master::kTaken) parameter.syncMaster();
-    add(parameter, nullptr);
-    for (const KeptState& state : parameter.states) add(parameter, &state);
-    if (parameter.training) add(parameter, &*parameter.training);
+    const bool provisional = valuesAreProvisional(registry, parameter);
+    const bool computed = provisional && !parameter.replaced;
+    computed ? add(kWeights) : add(static_cast<const KeptState*>(nullptr));
+    for (const KeptState& state : parameter.states) add(&state);
+    if (computed) add(kValues);
+    if (parameter.replaced) add(&parameter.replaced->training);
+    if (provisional && is16Bit(parameter.type())) add(kDigits);
   }
   for (const auto& buffer : registry.buffers.entries()) tensors.emplace_back(&buffer);
   registry.buffers.wait();
@@ -97,11 +117,15 @@ Contents contentsOf(const Registry& registry) {
 }  // namespace
 
 void Optimizer::save(const std::filesystem::path& path) const {
-  const Registry& r = registry();
+  Registry& r = registry();
   reportingMemory(kName, [&] {
+    std::optional<EvalWeights> weights;
     std::optional<Writer> writer;
-    r.agree(kName,
-            [&](Call& /*call*/) { writer.emplace(kName, path, contentsOf(r), r.transport.get()); });
+    r.agree(kName, [&](Call& /*call*/) {
+      r.keepEdits(kName);
+      writer.emplace(kName, path, contentsOf(r, weights.emplace(kName, r, kPieceSize)),
+                     r.transport.get());
+    });
     writer->writeAll();
   });
 }

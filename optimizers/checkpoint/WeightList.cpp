@@ -74,6 +74,8 @@ Contents contentsOf(std::string_view function, WeightList weights,
               item.savedAs = type;
               item.finer = weight.finer;
             }
+            if (weight.provisional) item.replaceBy(*weight.finer);
+            item.sound = weight.sound;
             return item;
           }};
 }
@@ -83,11 +85,13 @@ WeightsLoad::WeightsLoad(std::string_view function, const std::filesystem::path&
     : shards_(function, path), reader_(function), found_(weights.size()) {
   const std::vector<Origin>& tensors = shards_.tensors();
   std::vector<bool> used(tensors.size());
+  std::string firstMissing;
   const auto take = [&](size_t index, std::span<const std::string> keys) {
     const std::vector<const Origin*> origins = originsOf(keys);
-    if (origins.empty() && options.strict)
-      fail(shards_.context(), {"tensor ", inQuotes(keys.front()), " is missing"});
-    if (origins.empty()) return report_.missing.push_back(weights[index].name);
+    if (origins.empty()) {
+      if (report_.missing.empty()) firstMissing = keys.front();
+      return report_.missing.push_back(weights[index].name);
+    }
     found_[index] = true;
     const Origin* const read = origins.front();
     const uint32_t sum = plan(weights[index], *read);
@@ -106,6 +110,10 @@ WeightsLoad::WeightsLoad(std::string_view function, const std::filesystem::path&
     if (const auto prefix = prefixOf(*tensors[i].file); !prefix || !key.starts_with(*prefix))
       report_.unused.push_back(key);
   }
+  if (report_.missing.empty()) return;
+  if (report_.missing.size() == weights.size())
+    refuseForeignNames(shards_.context(), firstMissing, report_.unused);
+  if (options.strict) fail(shards_.context(), {"tensor ", inQuotes(firstMissing), " is missing"});
 }
 
 std::vector<const Origin*> WeightsLoad::originsOf(std::span<const std::string> keys) const {
@@ -130,13 +138,14 @@ uint32_t WeightsLoad::plan(const Weight& weight, const Origin& origin) {
   if (weight.view.readOnly) fail(shards_.context(), {inQuotes(weight.name), " is read-only"});
   if (converts) report_.converted.push_back(weight.name);
 
-  // A checkpoint has more digits of its 16-bit values: in the average after eval(), and otherwise
-  // in the master copy.
+  // A checkpoint has more digits of its 16-bit weights: in the master copy, unless other weights
+  // have taken the values' place.
   Origin best = origin;
   if (const auto prefix = prefixOf(*origin.file); prefix && (converts || weight.finer)) {
     const auto keyOf = [&](std::string_view state) { return stateKey(stored.key, state, *prefix); };
-    const bool averaged = origin.file->find(keyOf(kTraining.name)) != nullptr;
-    best = origin.refinedBy(keyOf(averaged ? kAverage.name : kMaster));
+    const bool replaced = origin.file->find(keyOf(kTraining.name)) != nullptr;
+    best = origin.refinedBy(keyOf(replaced ? kAverage.name : kMaster));
+    if (best.finer == nullptr) best = origin.refinedBy(keyOf(kValueDigits));
   }
   const uint32_t sum = reader_.plan(best, item);
   if (weight.finer) reader_.planMaster(*weight.finer);

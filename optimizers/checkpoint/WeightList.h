@@ -13,6 +13,10 @@ struct Weight {
   Form form;
   /// Floats that have more digits of its 16-bit numbers.
   std::optional<Part> finer{};
+  /// Whether `finer`, of any type then, is saved in place of the view's numbers.
+  bool provisional = false;
+  /// Only a parameter is known not to be a mask.
+  Finiteness sound = Finiteness::kHasInfinity;
 };
 using WeightList = std::vector<Weight>;
 

@@ -3,7 +3,6 @@
 #include "gradstep/optimizers/Optimizer.h"
 #include "gradstep/optimizers/checkpoint/WeightList.h"
 #include "gradstep/optimizers/registry/Registry.h"
-#include "gradstep/optimizers/registry/StoredState.h"
 #include "gradstep/utils/detail/Checksum.h"
 
 namespace gradstep {
@@ -19,18 +18,22 @@ WeightList weightsOf(const NamedMatrices& matrices, WeightList weights = {}) {
   return weights;
 }
 
-/// The parameters, in order, and then the buffers.
-WeightList weightsOf(const Registry& registry) {
+/// The parameters, in order, and then the buffers. `forSaving` is null for a load.
+WeightList weightsOf(const Registry& registry, const EvalWeights* forSaving) {
   registry.tables.wait();
   WeightList weights;
   weights.reserve(registry.parameters.size() + registry.buffers.entries().size());
   for (const Parameter& each : registry.parameters) {
-    weights.push_back({each.name, viewOf(each.value), each.form()});
-    const std::string_view finer = each.training ? kAverage.name : kMaster;
-    for (const KeptState& state : each.states) {
-      if (is16Bit(each.type()) && state.declared.name == finer)
-        weights.back().finer = partOf(each, state);
+    const bool provisional =
+        forSaving != nullptr && !each.replaced && valuesAreProvisional(registry, each);
+    std::optional<Part> finer;
+    if (provisional || (forSaving != nullptr && each.replaced && is16Bit(each.type()))) {
+      finer = partOf(each, *forSaving);
+    } else if (each.findState(kMaster) != nullptr) {
+      finer = partOf(each, each.stateNamed("Optimizer", kMaster));
     }
+    weights.push_back(
+        {each.name, viewOf(each.value), each.form(), finer, provisional, Finiteness::kAllFinite});
   }
   return weightsOf(registry.buffers, std::move(weights));
 }
@@ -83,11 +86,13 @@ void Weights::save(const std::filesystem::path& path, const SaveWeightsOptions& 
 void Optimizer::saveWeights(const std::filesystem::path& path,
                             const SaveWeightsOptions& options) const {
   constexpr std::string_view kName = "Optimizer::saveWeights";
-  Registry& r = registry();
+  const Registry& r = registry();
   reportingMemory(kName, [&] {
+    std::optional<EvalWeights> weights;
     std::optional<Writer> writer;
     r.agree(kName, [&](Call& call) {
-      Contents contents = contentsOf(kName, weightsOf(r), options);
+      Contents contents =
+          contentsOf(kName, weightsOf(r, &weights.emplace(kName, r, kPieceSize)), options);
       // The processes must walk the same tensors in the same order.
       uint32_t names = 0;
       for (size_t i = 0; r.transport && i < contents.count; ++i) {
@@ -97,7 +102,6 @@ void Optimizer::saveWeights(const std::filesystem::path& path,
       call.arguments = {static_cast<double>(names), static_cast<double>(options.type)};
       writer.emplace(kName, path, std::move(contents), r.transport.get());
     });
-    for (const Parameter* table : r.sparse) r.catchUp(*table);
     writer->writeAll();
   });
 }
@@ -110,7 +114,7 @@ LoadReport Optimizer::loadWeights(const std::filesystem::path& path,
     std::optional<WeightsLoad> load;
     r.agree(kName, [&](Call& call) {
       r.checkTraining(kName);
-      call.arguments[0] = load.emplace(kName, path, weightsOf(r), options).identity();
+      call.arguments[0] = load.emplace(kName, path, weightsOf(r, nullptr), options).identity();
     });
     const auto forEachLoaded = [&](const auto& visit) {
       size_t index = 0;
@@ -127,10 +131,7 @@ LoadReport Optimizer::loadWeights(const std::filesystem::path& path,
       report = load->apply();
       forEachLoaded([&](Parameter& each) {
         syncFromValues(each.name);
-        each.restartAverage();
-        // An algorithm's own average starts from the new weights too.
-        const std::string_view own = r.algorithmOf(each).declaration().evalState;
-        if (const AnyMatrix* state = each.findState(own)) fillState(*state, 0);
+        each.restartAverage(r.algorithmOf(each));
       });
       r.tables.wait();
     });

@@ -16,7 +16,10 @@ ElementType gatheredType(const Item& item) { return item.finer.value_or(item.par
 
 Writer::Writer(std::string_view function, const std::filesystem::path& path, Contents contents,
                Transport* transport)
-    : context_(contextOf(function, path)), contents_(std::move(contents)), transport_(transport) {
+    : context_(contextOf(function, path)),
+      contents_(std::move(contents)),
+      transport_(transport),
+      old_(path) {
   if (transport == nullptr || transport->rank() == 0) file_.emplace(context_, path);
   contents_.metadata["format"] = "pt";  // loaders built on PyTorch look for this
 
@@ -84,6 +87,7 @@ void Writer::write(Place& place) {
     onLeader([&] {
       if (staged)
         transpose(Toward::kFile, item.transposition, row, piece.begin, whole_.row(all, type));
+      if (old_.exists()) checkSound(item, row, piece.begin);
       if (savedType(item) != type) {
         checkRange(context_, item.key, row, savedType(item));
         const View converted = spare_.row(piece.size(), savedType(item));
@@ -94,6 +98,19 @@ void Writer::write(Place& place) {
       file_->write(dataStart_ + place.offset + piece.begin * place.unit, bytesOf(row));
     });
   });
+}
+
+void Writer::checkSound(Item& item, const View& row, size_t first) {
+  const bool isState = item.signedState.has_value();
+  const Finiteness found = finitenessOf(row, isState ? std::optional(first) : std::nullopt);
+  // A tensor that had such numbers before, as a mask or a marker, may go on having them.
+  if (found > item.sound) item.sound = std::max(item.sound, old_.finitenessOf(item.key, isState));
+  if (found <= item.sound) return;
+  fail(context_,
+       {"tensor ", inQuotes(item.key),
+        found == Finiteness::kHasNan ? " holds NaN" : " is not finite",
+        ", so the file that is there has been kept; to save a run that has diverged, use a new "
+        "path"});
 }
 
 void Writer::writeHeader() {
@@ -126,8 +143,10 @@ void Writer::gather(const Part& part, Range elements, const View& row) {
   const Range mine{0, count};
   together([&] {
     if (count == 0) return;
-    packRange(rowView(row.addressOf(first - elements.begin), count, row.type), part.view,
-              mine.shifted(first - part.held.begin));
+    const View to = rowView(row.addressOf(first - elements.begin), count, row.type);
+    const Range from = mine.shifted(first - part.held.begin);
+    part.computedBy != nullptr ? copyElements(to, part.computedBy->of(*part.computedFor, from))
+                               : packRange(to, part.view, from);
   });
   const size_t unit = sizeOf(row.type);
   if (part.shared)

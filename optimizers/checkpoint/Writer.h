@@ -39,6 +39,8 @@ class Writer {
   StoredTensor tensorAt(size_t place) const;
   size_t encode(FunctionRef<void(std::string_view)> put);
   void write(Place& place);
+  /// Refuses to replace a file by one that shows the run to have diverged since.
+  void checkSound(Item& item, const View& row, size_t first);
   void writeHeader();
   /// Fills `row` with those elements of the item, as they lie in memory.
   void gather(const Item& item, Range elements, const View& row);
@@ -49,6 +51,7 @@ class Writer {
   std::string context_;
   Contents contents_;
   Transport* transport_;
+  OldFile old_;
   /// In the file's order.
   std::vector<Place> places_;
   size_t dataStart_ = 0;

@@ -12,14 +12,21 @@ void addRules(cuda::Launchers& table) {
   table.add<SparseMomentumRule<T>, WithOutput<AdadeltaRule<T>>, WithOutput<BufferedAdagradRule<T>>,
             WithOutput<RmspropRule<T>>, WithOutput<DecayedAdagradRule<T>>, AdamRule<T>,
             PlainAdamWRule<T>, AdamaxRule<T>, ProximalAdagradRule<T>, SgdRule<T>, PlainSgdRule<T>,
-            LionRule<T>, MuonOpeningRule<T>, MuonRule<T>, TakeAverage<T>, AddEvalState<T>>();
+            LionRule<T>, MuonOpeningRule<T>, MuonRule<T>, TakeAverage<T>, AddEvalState<T>,
+            TakeEdit<T>, ResetIfEdited<T, T>>();
+}
+
+template <class Narrow>
+void addNarrowOps(cuda::Launchers& table) {
+  table.add<FollowValue<Narrow>, TakeEdit<Narrow>, ResetIfEdited<Narrow, float>>();
 }
 
 cuda::Launchers allRules() {
   cuda::Launchers table;
   addRules<float>(table);
   addRules<double>(table);
-  table.add<FollowValue<bfloat16>, FollowValue<float16>>();
+  addNarrowOps<bfloat16>(table);
+  addNarrowOps<float16>(table);
   return table;
 }
 

@@ -57,11 +57,12 @@ const Parameter* Claims::gradientAt(const View& view) {
   }
   moved_.clear();
   denseChanged_ = true;  // the next step must look at all of them again
-  return findGradient(view, nullptr);
+  return findGradient(gradients_, view, nullptr);
 }
 
-const Parameter* Claims::findGradient(const View& view, const Parameter* ignored) const {
-  const auto slot = gradients_.find(view, [&](size_t owner) {
+const Parameter* Claims::findGradient(const OverlapIndex& index, const View& view,
+                                      const Parameter* ignored) const {
+  const auto slot = index.find(view, [&](size_t owner) {
     const Parameter* const parameter = slots_[owner].parameter;
     return parameter != nullptr && parameter != ignored && parameter->hasGrad &&
            overlap(viewOf(parameter->grad), view);
@@ -70,9 +71,25 @@ const Parameter* Claims::findGradient(const View& view, const Parameter* ignored
 }
 
 void Claims::checkApart(std::string_view function, const Parameter& parameter) const {
-  if (const Parameter* other = findGradient(viewOf(parameter.grad), &parameter)) {
+  if (const Parameter* other = findGradient(gradients_, viewOf(parameter.grad), &parameter)) {
     fail(function, {"the gradient of ", inQuotes(parameter.name), " overlaps that of ",
                     inQuotes(other->name)});
+  }
+}
+
+void Claims::noteRows(const Parameter& table) {
+  noteGradient(table);
+  rows_.insert(viewOf(table.grad), table.slot);
+}
+
+void Claims::checkRowsApart(std::string_view function, const Parameter& table, const View& rows,
+                            const Parameter* ignored) const {
+  if (const Parameter* other = findGradient(rows_, rows, ignored)) {
+    fail(function,
+         {"gradRows of ", inQuotes(table.name),
+          " overlaps the gradRows that setSparseGrad borrowed for ", inQuotes(other->name),
+          " until the step; to use one buffer again, pass it only to addSparseGrad, which copies "
+          "it"});
   }
 }
 
@@ -104,7 +121,7 @@ void Claims::checkDense(std::string_view function) {
   readOnly_ = nullptr;
   gradients_.rebuild([&](auto insert) {
     forEachParameter([&](const Parameter& parameter) {
-      // Tables only read their rows, so two may share some. They are looked up, not listed.
+      // A table's rows change with every step, so they are looked up here, and listed in rows_.
       if (parameter.table) return noteGradient(parameter);
       if (!parameter.hasGrad) return;
       insert(viewOf(parameter.grad), parameter.slot);
@@ -119,7 +136,9 @@ void Claims::checkGradients(std::string_view function, bool zeroGrad) {
   if (heldChanged_ || denseChanged_) checkDense(function);
   for (const size_t slot : moved_) {
     const Parameter* const table = slots_[slot].parameter;
-    if (table != nullptr && table->table && table->hasGrad) checkApart(function, *table);
+    if (table == nullptr || !table->table || !table->hasGrad) continue;
+    checkRowsApart(function, *table, viewOf(table->grad), table);
+    checkApart(function, *table);
   }
   if (zeroGrad && readOnly_ != nullptr) {
     fail(function,
@@ -130,6 +149,7 @@ void Claims::checkGradients(std::string_view function, bool zeroGrad) {
 void Claims::noteStep() {
   for (const size_t slot : moved_) slots_[slot].listedAsMoved = false;
   moved_.clear();
+  rows_.rebuild([](auto /*insert*/) {});
   heldChanged_ = denseChanged_ = false;
 }
 

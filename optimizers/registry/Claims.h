@@ -22,13 +22,23 @@ class Claims {
   /// The same for gradients. This one may allocate.
   const Parameter* gradientAt(const View& view);
 
+  /// Makes room for one more noteRows().
+  void reserveRows() { rows_.reserve(rows_.size() + 1); }
+  /// A table has borrowed its gradient rows, until the next step.
+  void noteRows(const Parameter& table);
+  /// Refuses rows for `table` in memory that has been borrowed for a table, `ignored` aside. They
+  /// may have overwritten what was there.
+  void checkRowsApart(std::string_view function, const Parameter& table, const View& rows,
+                      const Parameter* ignored) const;
+
   /// Refuses gradients that a step cannot use.
   void checkGradients(std::string_view function, bool zeroGrad);
   /// The step that was checked is being taken.
   void noteStep();
 
  private:
-  const Parameter* findGradient(const View& view, const Parameter* ignored) const;
+  const Parameter* findGradient(const OverlapIndex& index, const View& view,
+                                const Parameter* ignored) const;
   void forEachParameter(FunctionRef<void(const Parameter&)> body) const;
   void checkHeld(std::string_view function);
   void checkDense(std::string_view function);
@@ -42,6 +52,8 @@ class Claims {
   std::vector<Slot> slots_;
   OverlapIndex held_;
   OverlapIndex gradients_;
+  /// The gradient rows that tables have borrowed since the last step.
+  OverlapIndex rows_;
   /// The slots whose gradients have moved since gradients_ last saw them.
   std::vector<size_t> moved_;
   bool heldChanged_ = false;

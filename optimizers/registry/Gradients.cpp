@@ -68,16 +68,20 @@ void Optimizer::setAnySparseGrad(std::string_view name, const AnyMatrix& rows,
                                  const AnyMatrix& gradRows) {
   constexpr std::string_view kName = "Optimizer::setSparseGrad";
   Parameter& table = tableForRows(kName, registry(), name, rows, gradRows);
+  registry().claims.reserveRows();
   table.table->forStep.put(kName, 0, viewOf(rows));
   table.grad = gradRows;
   table.hasGrad = true;
-  registry().claims.noteGradient(table);
+  registry().claims.noteRows(table);
 }
 
 void Optimizer::addAnySparseGrad(std::string_view name, const AnyMatrix& rows,
                                  const AnyMatrix& gradRows) {
   constexpr std::string_view kName = "Optimizer::addSparseGrad";
   Parameter& table = tableForRows(kName, registry(), name, rows, gradRows);
+  const Claims& claims = registry().claims;
+  claims.checkRowsApart(kName, table, viewOf(gradRows), nullptr);
+  if (table.hasGrad) claims.checkRowsApart(kName, table, viewOf(table.grad), &table);
   RowList& list = table.table->forStep;
   const size_t before = list.size();
   const size_t count = before + rows.getElementCnt();

@@ -68,6 +68,27 @@ void changeSettings(std::string_view function, Registry& registry, size_t index,
   if (!grown.empty()) registry.entriesChanged();
 }
 
+/// Refuses a call that names no group, if there are tensors and none is in a group that it reaches.
+void checkReachesTensors(std::string_view function, const Registry& registry,
+                         std::string_view reason, FunctionRef<bool(const Group&)> reaches) {
+  const auto isUsed = [](const Group& group) { return !group.members.empty(); };
+  if (registry.parameters.empty() || countIf(registry.groups, [&](const Group& group) {
+                                       return isUsed(group) && reaches(group);
+                                     }) > 0)
+    return;
+  std::vector<std::string> names;
+  for (const Group& group : registry.groups) {
+    if (isUsed(group)) names.push_back(inQuotes(group.name));
+  }
+  fail(function, {"this would reach no tensor, since ", reason,
+                  "; pass the name of a group: ", listOf(names)});
+}
+
+void checkDefaultIsUsed(std::string_view function, const Registry& registry) {
+  checkReachesTensors(function, registry, "the group \"default\" has none",
+                      [](const Group& group) { return group.name == kDefaultGroup; });
+}
+
 }  // namespace
 
 void Registry::takeSettings(size_t group, const Algorithm& next) {
@@ -117,6 +138,16 @@ void Optimizer::setSettings(std::string_view group, const Algorithm& settings) {
   changeSettings(kName, registry(), index, next);
 }
 
+void Optimizer::setSettings(const Algorithm& settings) {
+  checkDefaultIsUsed("Optimizer::setSettings", registry());
+  setSettings(kDefaultGroup, settings);
+}
+
+void Optimizer::setLearningRate(double learningRate) {
+  checkDefaultIsUsed("Optimizer::setLearningRate", registry());
+  setLearningRate(kDefaultGroup, learningRate);
+}
+
 void Optimizer::setLearningRate(std::string_view group, double learningRate) {
   constexpr std::string_view kName = "Optimizer::setLearningRate";
   const size_t index = registry().groupIndex(kName, group);
@@ -131,8 +162,11 @@ const Schedule& Optimizer::schedule(std::string_view group) const {
 }
 
 void Optimizer::setSchedule(const Schedule& schedule) {
+  constexpr std::string_view kName = "Optimizer::setSchedule";
   Registry& r = registry();
-  const Tables::PlacedSchedule placed = r.tables.place("Optimizer::setSchedule", schedule);
+  checkReachesTensors(kName, r, "each one's group has a schedule of its own",
+                      [](const Group& group) { return !group.schedule; });
+  const Tables::PlacedSchedule placed = r.tables.place(kName, schedule);
   for (size_t i = 0; i < r.groups.size(); ++i) {
     if (!r.groups[i].schedule) r.tables.setSchedule(i, placed);
   }

@@ -22,14 +22,6 @@ void checkSparse(std::string_view function, std::string_view name, const Algorit
   }
 }
 
-template <class Narrow>
-void follow(const View& value, const View& master) {
-  const AnyMatrix from(value, nullptr);
-  const AnyMatrix to(master, nullptr);
-  applyBuiltin("syncFromValues", FollowValue<Narrow>{}, {{{"master", to}, {"value", from}}},
-               Aliases::kRefuse, Subnormals::kKeep, ruleLauncher);
-}
-
 StateStorage defaultFor(Storage storage) {
   return storage == Storage::kStochastic ? StateStorage::kBfloat16 : StateStorage::kFloat;
 }
@@ -78,10 +70,12 @@ StateStorage Parameter::storageOfState() const {
 
 bool Parameter::isMixed() const { return !table && storageOfState() != defaultFor(storage); }
 
-ElementType Parameter::typeOf(const State& state) const {
+ElementType Parameter::typeOf(const State& state,
+                              FunctionRef<bool(std::string_view)> isKept) const {
   const StateStorage kept = storageOfState();
   if (kept == StateStorage::kFloat || state.wide) return arithmeticType(type());
-  return kept == StateStorage::k8Bit && !state.fine ? ElementType::kInt32 : ElementType::kBfloat16;
+  const bool fine = state.fine || isKept(state.fineBeside);
+  return kept == StateStorage::k8Bit && !fine ? ElementType::kInt32 : ElementType::kBfloat16;
 }
 
 Extent Parameter::stateExtent() const {
@@ -165,13 +159,25 @@ std::vector<KeptState> Parameter::statesFor(std::string_view function, const Alg
   std::vector<KeptState> kept;
   const auto keep = [&](const State& state, Extent extent, ElementType stored) {
     const AnyMatrix* const old = findState(state.name);
-    kept.push_back({state, old != nullptr ? *old
-                                          : freshState(function, state, startOf(algorithm, state),
-                                                       extent, stored, value.device())});
+    const Device device = value.device();
+    if (old == nullptr) {
+      kept.push_back(
+          {state, freshState(function, state, startOf(algorithm, state), extent, stored, device)});
+    } else if (viewOf(*old).type == stored) {
+      kept.push_back({state, *old});
+    } else {
+      memoryOf(device).wait(device);
+      kept.push_back({state, converted(function, state, *old, extent, stored, device)});
+    }
+  };
+  const auto isKept = [&](std::string_view stateName) {
+    return countIf(declaration.states, [&](const State& state) {
+             return state.name == stateName && (needs(algorithm, state) || alsoKeep(state));
+           }) > 0;
   };
   for (const State& state : declaration.states) {
-    if (state.per != Per::kElement || !(needs(algorithm, state) || alsoKeep(state))) continue;
-    keep(state, elements, typeOf(state));
+    if (state.per == Per::kElement && isKept(state.name))
+      keep(state, elements, typeOf(state, isKept));
   }
   if (is16Bit(type()) && !stochastic) keep({.name = kMaster, .wide = true}, elements, wide);
   for (const State& state : declaration.states) {
@@ -186,15 +192,31 @@ std::vector<KeptState> Parameter::statesFor(std::string_view function, const Alg
   return kept;
 }
 
-void Parameter::syncMaster() const {
-  const AnyMatrix* const copy = findState(kMaster);
-  if (copy == nullptr || training) return;
-  const auto followIn = type() == ElementType::kBfloat16 ? follow<bfloat16> : follow<float16>;
-  forEachRectangle(viewOf(value), range, viewOf(*copy), followIn);
+Source Parameter::valuesInTraining() const {
+  return {viewOf(replaced ? replaced->training.matrix : value), replaced ? 0 : range.begin};
 }
 
-void Parameter::restartAverage() const {
-  if (const AnyMatrix* average = findState(kAverage.name)) fillState(*average, kAverage.start);
+const AnyMatrix* Parameter::averagedState(const Algorithm& algorithm) const {
+  const std::string_view own = algorithm.declaration().evalState;
+  return findState(own.empty() ? kAverage.name : own);
+}
+
+void followValues(const View& floats, const View& values, Range range) {
+  forEachRectangle(values, range, floats, [](const View& part, const View& flat) {
+    part.type == ElementType::kBfloat16 ? applyToViews(FollowValue<bfloat16>{}, flat, part)
+                                        : applyToViews(FollowValue<float16>{}, flat, part);
+  });
+}
+
+void Parameter::syncMaster() const {
+  const AnyMatrix* const copy = findState(kMaster);
+  if (copy == nullptr) return;
+  const auto [values, first] = valuesInTraining();
+  followValues(viewOf(*copy), values, Range{0, range.size()}.shifted(first));
+}
+
+void Parameter::restartAverage(const Algorithm& algorithm) const {
+  if (const AnyMatrix* state = averagedState(algorithm)) fillState(*state, restartOf(algorithm));
 }
 
 View Parameter::gradRows(size_t count) const {
@@ -238,7 +260,8 @@ TensorEntry Parameter::entry(const Algorithm& algorithm) const {
                     .algorithm = &declaration,
                     .options = entryOptionsOf(options),
                     .noiseKey = nameHash,
-                    .value = viewOf(value),
+                    // Only a table's rule runs after eval(), to catch rows up.
+                    .value = table ? valuesInTraining().view : viewOf(value),
                     .grad = gradForStep(),
                     .master = viewNamed(kMaster),
                     .slabs = slabs(),

@@ -24,6 +24,14 @@ struct SparseTable {
       : forStep(device, height), forCatchUp(device, height), copies(device) {}
 };
 
+/// What a parameter keeps from eval() to train(). Both hold `range` of the value.
+struct Replaced {
+  /// What the value held before.
+  KeptState training;
+  /// What eval() put there. An element that differs from this has been edited.
+  AnyMatrix shown;
+};
+
 /// Until its first step, a value may be set without telling the optimizer.
 enum class Master { kDue, kDueButSynced, kTaken };
 
@@ -52,8 +60,7 @@ struct Parameter {
   bool factored = false;
   /// Room for kRowSums, where that is needed.
   AnyMatrix rowSums{};
-  /// Between eval() and train(): what `range` of the value held.
-  std::optional<KeptState> training{};
+  std::optional<Replaced> replaced{};
 
   Placement placement{};
   /// The elements that this process updates, and keeps state for.
@@ -72,13 +79,15 @@ struct Parameter {
   /// How many numbers the state has over all processes.
   size_t countOf(const State& state) const;
   const AnyMatrix* findState(std::string_view stateName) const;
-  /// For a user to see: it throws if there is none, and brings a master copy up to date.
+  /// Throws if there is none.
+  const KeptState& stateNamed(std::string_view function, std::string_view stateName) const;
+  /// The same for a user to see, so it brings a master copy up to date.
   const KeptState& currentState(std::string_view function, std::string_view stateName) const;
   /// That of its state per element, but for what a state itself declares. Never kDefault.
   StateStorage storageOfState() const;
   bool isMixed() const;
-  /// What state per element is stored as: kInt32 stands for blocks.
-  ElementType typeOf(const State& state) const;
+  /// What state per element is stored as, given which others are kept. kInt32 stands for blocks.
+  ElementType typeOf(const State& state, FunctionRef<bool(std::string_view)> isKept) const;
   /// Of state per element, as floats.
   Extent stateExtent() const;
 
@@ -98,10 +107,17 @@ struct Parameter {
   /// the settings do not need, and the average, are there only if `alsoKeep` says so.
   std::vector<KeptState> statesFor(std::string_view function, const Algorithm& algorithm,
                                    FunctionRef<bool(const State&)> alsoKeep) const;
+  /// Where `range` of the values that training goes on from is: the value, or eval()'s copy of it.
+  Source valuesInTraining() const;
+  bool canLag(const Algorithm& algorithm) const {
+    return table && algorithm.declaration().sparse == SparseRows::kLagging;
+  }
+  /// The state that holds an average of the weights, the algorithm's own or keepAverage's; or null.
+  const AnyMatrix* averagedState(const Algorithm& algorithm) const;
   /// Makes the master copy, if it has one, follow the value.
   void syncMaster() const;
   /// Forgets the average, if it has one, of weights that have been replaced.
-  void restartAverage() const;
+  void restartAverage(const Algorithm& algorithm) const;
 
   /// Where the first `count` of a table's gradient rows are.
   View gradRows(size_t count) const;
@@ -110,6 +126,13 @@ struct Parameter {
   View gradForStep() const;
   TensorEntry entry(const Algorithm& algorithm) const;
 };
+
+/// Makes each of the floats its 16-bit value, unless that value is its rounding.
+void followValues(const View& floats, const View& values, Range range);
+/// What averagedState() holds where the average is the weight itself.
+inline double restartOf(const Algorithm& algorithm) {
+  return algorithm.declaration().evalState.empty() ? kAverage.start : 0;
+}
 
 TensorEntry::Options entryOptionsOf(const ParameterOptions& options);
 

@@ -201,19 +201,23 @@ ParameterOptions Optimizer::options(std::string_view name) const {
   return result;
 }
 
-void Optimizer::setOptions(std::string_view name, const ParameterOptions& options) {
+void Optimizer::setOptions(std::string_view name, const OptionChanges& changes) {
   constexpr std::string_view kName = "Optimizer::setOptions";
   Registry& r = registry();
   Parameter& parameter = r.parameter(kName, name);
-  if ((!options.group.empty() && options.group != r.groups[parameter.group].name) ||
-      (!options.shape.empty() && options.shape != parameter.form().inFile()) ||
-      (options.scalar && !parameter.options.scalar) ||
-      (options.order != Order::kRowMajor && options.order != parameter.options.order) ||
-      (options.stateStorage != StateStorage::kDefault &&
-       options.stateStorage != parameter.stateStorage)) {
+  const ParameterOptions& old = parameter.options;
+  if ((!changes.group.empty() && changes.group != r.groups[parameter.group].name) ||
+      (!changes.shape.empty() && changes.shape != parameter.form().inFile()) ||
+      (changes.scalar && !old.scalar) ||
+      (changes.order != Order::kRowMajor && changes.order != old.order) ||
+      (changes.stateStorage != StateStorage::kDefault &&
+       changes.stateStorage != parameter.stateStorage)) {
     fail(kName, {"the stateStorage, the order, the group and the shape of ", inQuotes(name),
                  " were fixed when it was added"});
   }
+  const ParameterOptions options{changes.rateScale.valueOr(old.rateScale),
+                                 changes.weightDecay.valueOr(old.weightDecay),
+                                 changes.trustRatio.valueOr(old.trustRatio)};
   parameter.checkOptions(kName, r.algorithmOf(parameter), options);
   if (!r.entriesStale) r.tables.setOptions(parameter.index, entryOptionsOf(options));
   parameter.takeOptions(options);

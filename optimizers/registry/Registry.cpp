@@ -143,14 +143,18 @@ Step Registry::layOut() {
 }
 
 void Registry::catchUp(const Parameter& table, RowList* rows) {
-  if (algorithmOf(table).declaration().sparse != SparseRows::kLagging) return;
+  if (!table.canLag(algorithmOf(table))) return;
   if (table.master != Master::kTaken) table.syncMaster();
-  Step step = layOut();
-  const SparseGrad lagging = rows != nullptr ? rows->sort(table.index, {})
-                                             : SparseGrad{table.index, table.value.getHeight()};
-  step.purpose = Purpose::kCatchUp;
-  step.sparse = {&lagging, 1};
-  stepBackendOf(step.device).runRule(step, Batch::of(step.hostTensors[table.index], table.index));
+  const Step step = layOut();
+  catchUpRows(step, rows != nullptr ? rows->sort(table.index, {})
+                                    : SparseGrad{table.index, table.value.getHeight()});
+}
+
+void Registry::setEvaluating(bool now) {
+  evaluating = now;
+  tables.setEvaluating(now);
+  if (!sparse.empty()) entriesChanged();  // a table's entry points to its values in training
+  tables.wait();
 }
 
 }  // namespace gradstep::detail

@@ -103,6 +103,9 @@ struct Registry {
   Step layOut();
   /// Under an algorithm whose rows lag, brings those in `rows`, or else all, up to date.
   void catchUp(const Parameter& table, RowList* rows = nullptr);
+  void setEvaluating(bool now);
+  /// Between eval() and train(): carries what the user has written to the values over to the run.
+  void keepEdits(std::string_view function);
   /// Changes a group's settings. Any state that they need is the caller's to add.
   void takeSettings(size_t group, const Algorithm& next);
 

@@ -70,7 +70,8 @@ AnyMatrix rearranged(const KeptState& state, const Parameter& old, const Paramet
                 viewOf(numbers).addressOf(static_cast<size_t>(sources[i]) * width),
                 width * sizeOf(wide));
   }
-  return converted(kName, declared, fresh, extent, perLine ? wide : next.typeOf(declared),
+  const auto isKept = [&old](std::string_view name) { return old.findState(name) != nullptr; };
+  return converted(kName, declared, fresh, extent, perLine ? wide : next.typeOf(declared, isKept),
                    state.matrix.device());
 }
 

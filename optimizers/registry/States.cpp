@@ -11,10 +11,11 @@ using namespace detail;
 
 namespace {
 
-std::vector<std::string> namesOf(const std::vector<KeptState>& states) {
+std::vector<std::string> stateNamesOf(const Parameter& parameter) {
   std::vector<std::string> names;
-  names.reserve(states.size());
-  for (const KeptState& state : states) names.emplace_back(state.declared.name);
+  names.reserve(parameter.states.size() + 1);
+  for (const KeptState& state : parameter.states) names.emplace_back(state.declared.name);
+  if (parameter.replaced) names.emplace_back(kTraining.name);
   return names;
 }
 
@@ -29,14 +30,20 @@ Extent extentOf(std::string_view function, const Parameter& parameter, const Kep
 
 }  // namespace
 
-const KeptState& Parameter::currentState(std::string_view function,
-                                         std::string_view stateName) const {
-  if (stateName == kMaster && master != Master::kTaken) syncMaster();
+const KeptState& Parameter::stateNamed(std::string_view function,
+                                       std::string_view stateName) const {
   for (const KeptState& state : states) {
     if (state.declared.name == stateName) return state;
   }
+  if (replaced && stateName == kTraining.name) return replaced->training;
   fail(function, {inQuotes(name), " has no state ", inQuotes(stateName), "; it keeps ",
-                  listOf(namesOf(states))});
+                  listOf(stateNamesOf(*this))});
+}
+
+const KeptState& Parameter::currentState(std::string_view function,
+                                         std::string_view stateName) const {
+  if (stateName == kMaster && master != Master::kTaken) syncMaster();
+  return stateNamed(function, stateName);
 }
 
 AnyMatrix Optimizer::anyState(std::string_view name, std::string_view stateName,
@@ -91,14 +98,14 @@ void Optimizer::writeAnyState(std::string_view name, std::string_view stateName,
 }
 
 std::vector<std::string> Optimizer::stateNames(std::string_view name) const {
-  return namesOf(registry().parameter("Optimizer::stateNames", name).states);
+  return stateNamesOf(registry().parameter("Optimizer::stateNames", name));
 }
 
 size_t Optimizer::stateBytes() const {
   size_t bytes = 0;
   for (const Parameter& parameter : registry().parameters) {
     for (const KeptState& state : parameter.states) bytes += viewOf(state.matrix).bytes();
-    if (parameter.training) bytes += viewOf(parameter.training->matrix).bytes();
+    if (parameter.replaced) bytes += 2 * viewOf(parameter.replaced->shown).bytes();
   }
   return bytes;
 }

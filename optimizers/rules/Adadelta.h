@@ -12,9 +12,9 @@ struct AdadeltaRule {
   MomentumTail<T> tail;
 
   GRADSTEP_HD T operator()(T& w, T g, T& m, T& accum, T& accumUpdate) const {
-    accum = average(accum, g * g);
+    accum = average.ofSquare(accum, g);
     const T r = std::sqrt(divideOrZero(accumUpdate + epsilon, accum + epsilon));
-    accumUpdate = average(accumUpdate, (g * r) * (g * r));
+    accumUpdate = average.ofSquare(accumUpdate, g * r);
     return tail(w, g, m, r);
   }
 };
@@ -25,8 +25,9 @@ template <>
 struct Definition<Adadelta> : DefinitionBase {
   static constexpr std::string_view kName = "adadelta";
   static constexpr const auto& kSettings = detail::kRunningMeanSettings<Adadelta>;
+  // Each step's size feeds the next one's, so the bias that 8-bit noise gives 1 / accum compounds.
   static constexpr State kStates[]{detail::kMomentumState,
-                                   {.name = "accum", .nonNegative = true},
+                                   {.name = "accum", .nonNegative = true, .fine = true},
                                    {.name = "accumUpdate", .nonNegative = true}};
 
   template <class T>

@@ -39,8 +39,9 @@ struct Definition<Adagrad> : DefinitionBase {
   static constexpr SparseRows kSparse = SparseRows::kLazy;
 
   template <class T>
-  GRADSTEP_HD static detail::AdagradRule<T> rule(const Adagrad& s, const StepContext& c) {
-    return {{T(s.epsilon), {c.rate, s.momentum, c.decay}}};
+  GRADSTEP_HD static detail::WithDecayInGradient<T, detail::AdagradRule<T>> rule(
+      const Adagrad& s, const StepContext& c) {
+    return {T(c.decay), {{T(s.epsilon), {c.rate, s.momentum}}}};
   }
 };
 

@@ -14,7 +14,7 @@ struct AdamRule {
 
   GRADSTEP_HD void advance(T g, T& m, T& v) const {
     m = first(m, g);
-    v = second(v, g * g);
+    v = second.ofSquare(v, g);
   }
 
   /// What to take off the value.
@@ -71,10 +71,11 @@ inline constexpr Setting<S> kAdamSettings[]{
     {"amsgrad", &S::amsgrad},
     {"maximize", &S::maximize, kFinite, Role::kMaximize}};
 
+/// A maximum keeps every upward rounding error, so under AMSGrad 8 bits would shrink the steps.
 inline constexpr State kAdamStates[]{
     {"m"},
-    {.name = "v", .nonNegative = true},
-    {.name = "vMax", .nonNegative = true, .onlyWith = "amsgrad", .rare = true}};
+    {.name = "v", .nonNegative = true, .fineBeside = "vMax"},
+    {.name = "vMax", .nonNegative = true, .onlyWith = "amsgrad", .rare = true, .fine = true}};
 
 template <class T>
 struct DecayedAdamRule {

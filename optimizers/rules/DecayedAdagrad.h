@@ -16,7 +16,7 @@ struct DecayedAdagradRule {
       : squares(keep, firstTime ? 1 : 1 - rou), epsilon(T(eps)), tail(ending) {}
 
   GRADSTEP_HD T operator()(T& w, T g, T& m, T& accum) const {
-    accum = squares(accum, g * g);
+    accum = squares.ofSquare(accum, g);
     return tail(w, g, m, inverseRoot(accum + epsilon));
   }
 };
@@ -31,13 +31,11 @@ struct Definition<DecayedAdagrad> : DefinitionBase {
   static constexpr SparseRows kSparse = SparseRows::kTracked;
 
   template <class T>
-  GRADSTEP_HD static detail::DecayedAdagradRule<T> rule(const DecayedAdagrad& s,
-                                                        const StepContext& c) {
-    return {detail::accumulatedRou(s.rou, c),
-            s.rou,
-            s.epsilon,
-            c.firstTime,
-            {c.rate, s.momentum, c.decay}};
+  GRADSTEP_HD static detail::WithDecayInGradient<T, detail::DecayedAdagradRule<T>> rule(
+      const DecayedAdagrad& s, const StepContext& c) {
+    return {
+        T(c.decay),
+        {detail::accumulatedRou(s.rou, c), s.rou, s.epsilon, c.firstTime, {c.rate, s.momentum}}};
   }
 };
 

@@ -12,13 +12,26 @@ struct MomentumTail {
   T momentum;
   T decay;
 
-  GRADSTEP_HD MomentumTail(double learningRate, double mu, double decayRate)
+  GRADSTEP_HD MomentumTail(double learningRate, double mu, double decayRate = 0)
       : rate(T(learningRate)), momentum(T(mu)), decay(T(decayRate)) {}
 
   GRADSTEP_HD T operator()(T& w, T g, T& m, T r) const {
-    m = momentum * m - rate * r * (g + decay * w);
+    // r is huge where gradients have been tiny, so the decay is capped at the whole weight.
+    m = momentum * m - (rate * r * g + atMost(rate * r * decay, T{1}) * w);
     w += m;
     return r;
+  }
+};
+
+/// Adds the weight decay to the gradient before a rule sees it, so that its accumulators do too.
+template <class T, class Rule>
+struct WithDecayInGradient {
+  T decay;
+  Rule rule;
+
+  template <class... State>
+  GRADSTEP_HD void operator()(T& w, T g, State&... state) const {
+    rule(w, g + decay * w, state...);
   }
 };
 

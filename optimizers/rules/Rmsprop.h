@@ -20,7 +20,7 @@ struct RmspropRule {
         tail(ending) {}
 
   GRADSTEP_HD T operator()(T& w, T g, T& m, T& meanSquare, T& mean) const {
-    meanSquare = squares(meanSquare, g * g);
+    meanSquare = squares.ofSquare(meanSquare, g);
     mean = gradients(mean, g);
     const T variance = atLeast(meanSquare - mean * mean, T{0});  // rounding can take it below 0
     return tail(w, g, m, inverseRoot(variance + epsilon));
@@ -41,12 +41,11 @@ struct Definition<Rmsprop> : DefinitionBase {
   static constexpr SparseRows kSparse = SparseRows::kTracked;
 
   template <class T>
-  GRADSTEP_HD static detail::RmspropRule<T> rule(const Rmsprop& s, const StepContext& c) {
-    return {detail::accumulatedRou(s.rou, c),
-            s.rou,
-            s.epsilon,
-            c.firstTime,
-            {c.rate, s.momentum, c.decay}};
+  GRADSTEP_HD static detail::WithDecayInGradient<T, detail::RmspropRule<T>> rule(
+      const Rmsprop& s, const StepContext& c) {
+    return {
+        T(c.decay),
+        {detail::accumulatedRou(s.rou, c), s.rou, s.epsilon, c.firstTime, {c.rate, s.momentum}}};
   }
 };
 

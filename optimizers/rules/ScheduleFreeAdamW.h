@@ -18,7 +18,7 @@ struct ScheduleFreeAdamWRule {
   T rateOfLead;
 
   GRADSTEP_HD void operator()(T& w, T g, T& lead, T& v) const {
-    v = squares(v, g * g);
+    v = squares.ofSquare(v, g);
     const T direction = unbias * divideOrZero(g, std::sqrt(v) + epsilon) + decay * w;
     const T pulled = pull * lead;
     w += pulled - rateOfValue * direction;

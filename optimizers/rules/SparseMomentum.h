@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gradstep/optimizers/rules/MomentumTail.h"
+#include "gradstep/optimizers/Definition.h"
 
 namespace gradstep {
 namespace detail {
@@ -25,12 +25,14 @@ template <class T>
 struct LazyMomentumRule {
   T coasted;  // k + k^2 + ... + k^idle
   T faded;    // k^idle
-  MomentumTail<T> tail;
+  T momentum;
+  T rate;
+  T decay;
 
   GRADSTEP_HD void operator()(T& w, T g, T& m) const {
     w += coasted * m;
-    m *= faded;
-    tail(w, g, m, 1);
+    m = momentum * (faded * m) - rate * (g + decay * w);
+    w += m;
   }
 };
 
@@ -51,7 +53,7 @@ struct Definition<SparseMomentum> : DefinitionBase {
                                                       const StepContext& c) {
     const double k = s.momentum;
     const double faded = detail::wholePower(k, c.idleSteps);
-    return {T(k * (1 - faded) / (1 - k)), T(faded), {c.rate, k, c.decay}};
+    return {T(k * (1 - faded) / (1 - k)), T(faded), T(k), T(c.rate), T(c.decay)};
   }
 };
 

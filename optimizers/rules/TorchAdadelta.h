@@ -5,15 +5,14 @@
 namespace gradstep {
 namespace detail {
 
-/// Paddle's rule without its momentum, on a gradient that already has the decay in it.
+/// Paddle's rule without its momentum.
 template <class T>
 struct TorchAdadeltaRule {
-  T decay;
   AdadeltaRule<T> adadelta;
 
   GRADSTEP_HD void operator()(T& w, T g, T& accum, T& accumUpdate) const {
     T m = 0;
-    adadelta(w, g + decay * w, m, accum, accumUpdate);
+    adadelta(w, g, m, accum, accumUpdate);
   }
 };
 
@@ -28,13 +27,13 @@ struct Definition<TorchAdadelta> : DefinitionBase {
       {"epsilon", &TorchAdadelta::epsilon, kNonNegative},
       {"weightDecay", &TorchAdadelta::weightDecay, kNonNegative, Role::kDecay},
       {"maximize", &TorchAdadelta::maximize, kFinite, Role::kMaximize}};
-  static constexpr State kStates[]{{.name = "accum", .nonNegative = true},
-                                   {.name = "accumUpdate", .nonNegative = true}};
+  static constexpr State kStates[]{Definition<Adadelta>::kStates[1],
+                                   Definition<Adadelta>::kStates[2]};
 
   template <class T>
-  GRADSTEP_HD static detail::TorchAdadeltaRule<T> rule(const TorchAdadelta& s,
-                                                       const StepContext& c) {
-    return {T(c.decay), {RunningMean<T>(s.rho), T(s.epsilon), {c.rate, 0, 0}}};
+  GRADSTEP_HD static detail::WithDecayInGradient<T, detail::TorchAdadeltaRule<T>> rule(
+      const TorchAdadelta& s, const StepContext& c) {
+    return {T(c.decay), {{RunningMean<T>(s.rho), T(s.epsilon), {c.rate, 0}}}};
   }
 };
 

@@ -1,19 +1,9 @@
 #pragma once
 
 #include "gradstep/optimizers/rules/Adamax.h"
+#include "gradstep/optimizers/rules/MomentumTail.h"
 
 namespace gradstep {
-namespace detail {
-
-template <class T>
-struct TorchAdamaxRule {
-  T decay;
-  AdamaxRule<T> adamax;
-
-  GRADSTEP_HD void operator()(T& w, T g, T& m, T& u) const { adamax(w, g + decay * w, m, u); }
-};
-
-}  // namespace detail
 
 template <>
 struct Definition<TorchAdamax> : DefinitionBase {
@@ -28,7 +18,8 @@ struct Definition<TorchAdamax> : DefinitionBase {
   static constexpr const auto& kStates = Definition<Adamax>::kStates;
 
   template <class T>
-  GRADSTEP_HD static detail::TorchAdamaxRule<T> rule(const TorchAdamax& s, const StepContext& c) {
+  GRADSTEP_HD static detail::WithDecayInGradient<T, detail::AdamaxRule<T>> rule(
+      const TorchAdamax& s, const StepContext& c) {
     auto adamax = Definition<Adamax>::rule<T>({s.learningRate, s.beta1, s.beta2}, c);
     adamax.epsilon = T(s.epsilon);
     return {T(c.decay), adamax};

@@ -16,7 +16,7 @@ struct TorchRmspropRule {
 
   GRADSTEP_HD void operator()(T& w, T g, T& meanSquare, T& mean, T& m) const {
     g += decay * w;
-    meanSquare = squares(meanSquare, g * g);
+    meanSquare = squares.ofSquare(meanSquare, g);
     mean = gradients(mean, g);
     const T variance = atLeast(meanSquare - mean * mean, T{0});  // rounding can take it below 0
     m = momentum * m + divideOrZero(g, std::sqrt(variance) + epsilon);

@@ -25,7 +25,8 @@ struct Clock {
   uint64_t seed = 0;
   double averageDecay = 0;
   uint64_t latestCall = 0;
-  bool badRows = false;  ///< set by a GPU that met a row index out of range
+  bool badRows = false;     ///< set by a GPU that met a row index out of range
+  bool evaluating = false;  ///< only a graph's replay can start a step then, and it is skipped
 };
 
 /// What was decided at the start of one step.

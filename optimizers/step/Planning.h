@@ -25,14 +25,15 @@ GRADSTEP_HD inline void decide(const Step& step, const SumSquares& gradients) {
   const double lossScale = request.lossScale * (request.useScaler ? clock.loss.scale : 1);
   const double divisor = request.takeNorm && !badRows ? lossScale : kNan<double>;
   const double norm = gradients.norm() / divisor;
-  const bool skipped = badRows || (request.takeNorm && !isFinite(norm));
+  const bool refused = badRows || clock.evaluating;
+  const bool skipped = refused || (request.takeNorm && !isFinite(norm));
   const double clip = norm > request.maxGradNorm ? request.maxGradNorm / norm : 1;
 
   *step.plan = {step.call, norm,   divisor, WideScale<double>::of(clip / lossScale),
                 skipped,   badRows};
   clock.latestCall = step.call;
   clock.badRows = false;
-  if (request.useScaler && !badRows) adjust(clock.loss, skipped);
+  if (request.useScaler && !refused) adjust(clock.loss, skipped);
   if (skipped) return;
   ++clock.steps;
   clock.startingSteps = 0;

@@ -1,6 +1,7 @@
 #include "gradstep/optimizers/step/Step.h"
 
 #include "gradstep/optimizers/sharding/Transport.h"
+#include "gradstep/optimizers/step/Backend.h"
 
 namespace gradstep::detail {
 
@@ -10,6 +11,12 @@ void addUpOverRanks(const Step& step, NormSet norms) {
     step.transport->addUp(
         rowView(step.ofTensors(norm), doubles, ElementType::kDouble, step.device));
   });
+}
+
+void catchUpRows(Step step, const SparseGrad& rows) {
+  step.purpose = Purpose::kCatchUp;
+  step.sparse = {&rows, 1};
+  stepBackendOf(step.device).runRule(step, Batch::of(step.hostTensors[rows.tensor], rows.tensor));
 }
 
 }  // namespace gradstep::detail

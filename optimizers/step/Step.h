@@ -187,6 +187,9 @@ struct Step {
 /// Adds up each tensor's sums over the processes that share it.
 void addUpOverRanks(const Step& step, NormSet norms);
 
+/// Has a table's rule make up the idle steps of these rows.
+void catchUpRows(Step step, const SparseGrad& rows);
+
 /// Runs a step through one device's `passes`. Tensors with a whole-matrix stage are measured, but
 /// their update is left to stepStack().
 template <class Passes>
@@ -215,7 +218,8 @@ GRADSTEP_HD void setFactor(const Step& step, size_t index,
   const TensorEntry& tensor = step.tensors[index];
   if (!step.updates() || !tensor.hasGrad) return;
   const auto norm = [&](NormSet which) {
-    return (Definition<S>::kNorms & which) != 0 ? step.ofTensors(which)[index].norm() : 0;
+    return (Definition<S>::kNorms & which) != 0 ? step.ofTensors(which)[index].norm()
+                                                : kNan<double>;
   };
   [[maybe_unused]] const auto stored = [&](size_t k) {
     const bool isDouble = (kDoubleScalars<S> >> k & 1U) != 0 || tensor.isDouble();
@@ -230,9 +234,10 @@ GRADSTEP_HD void setFactor(const Step& step, size_t index,
                           norm(kDirectionNorm),
                           std::sqrt(static_cast<double>(tensor.value.size()))};
   [[maybe_unused]] double scalars[kMostStates]{stored(kScalar).template load<double>(0)...};
+  const StepContext context = step.contextOf(tensor);
   step.records[tensor.slot].factor =
-      Definition<S>::factor(step.groups[tensor.group].settings.as<S>(), step.contextOf(tensor),
-                            norms, scalars[kScalar]...);
+      Definition<S>::factor(settingsIn(context, step.groups[tensor.group].settings.as<S>()),
+                            context, norms, scalars[kScalar]...);
   (stored(kScalar).store(0, scalars[kScalar]), ...);
 }
 

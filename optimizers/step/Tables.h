@@ -48,6 +48,7 @@ class Tables {
   void setClock(const Clock& clock) { post(*clock_.data(), clock); }
   void setScaling(const Clock::Scaling& loss) { post(clock_.data()->loss, loss); }
   void setAverageDecay(double decay) { post(clock_.data()->averageDecay, decay); }
+  void setEvaluating(bool now) { post(clock_.data()->evaluating, now); }
   void setSteps(size_t slot, int64_t steps) { post(arrays_.records.data()[slot].steps, steps); }
   void setOptions(size_t tensor, const TensorEntry::Options& options);
   /// The next step takes all such changes to a GPU together.

@@ -58,6 +58,16 @@ void sparseMomentumApply(BaseMatrixT<T> value, const BaseMatrixT<T>& grad, BaseM
   check("gamma", gamma);
   check("tau", tau, kFinite);
   check("learningRate", learningRate);
+  // The value is a difference of terms that grow with alpha, and so do their rounding errors.
+  const double mostAlpha = std::is_same_v<T, float> ? 1e4 : 1e12;
+  if (alpha > mostAlpha) {
+    fail(check.function(),
+         {"alpha is ", alpha, ", and above ", mostAlpha,
+          " the value loses its digits; restart the scalars by alpha = 100, or use Optimizer"});
+  }
+  // tau is 0 in the first step after a start, and there a momV of zeros would wipe the value.
+  if (tau == 0 && !momV.useGpu() && momV.getAbsMax() == 0 && value.getAbsMax() > 0)
+    fail(check.function(), {"momV is all zeros, but must start as a copy of value"});
   const double rate = alpha * gamma * learningRate;
   const SparseMomentumRule<T> rule{check("alpha * gamma * learningRate", rate),
                                    check("tau * alpha * gamma * learningRate", tau * rate, kFinite),

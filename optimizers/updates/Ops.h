@@ -1,6 +1,7 @@
 #pragma once
 
 #include "gradstep/optimizers/algorithm/BuiltIn.h"
+#include "gradstep/optimizers/step/Backend.h"
 
 // The element-wise ops that run outside a step: the rules of the one-pass *Apply functions, and
 // these.
@@ -49,5 +50,39 @@ struct AddEvalState {
 
   GRADSTEP_HD void operator()(T& w, T state) const { w += weight * state; }
 };
+
+// An element has been edited if it lacks the bits that eval() gave it.
+
+template <class Stored>
+GRADSTEP_HD bool isEdited(Stored value, Stored shown) {
+  using Bits = std::conditional_t<sizeof(Stored) == 2, uint16_t,
+                                  std::conditional_t<sizeof(Stored) == 4, uint32_t, uint64_t>>;
+  return bitCast<Bits>(value) != bitCast<Bits>(shown);
+}
+
+/// Afterwards the element no longer counts as edited.
+template <class Stored>
+struct TakeEdit {
+  GRADSTEP_HD void operator()(Stored& training, Stored& shown, Stored value) const {
+    training = isEdited(value, shown) ? value : training;
+    shown = value;
+  }
+};
+
+template <class Stored, class T>
+struct ResetIfEdited {
+  T start;
+
+  GRADSTEP_HD void operator()(T& state, Stored value, Stored shown) const {
+    state = isEdited(value, shown) ? start : state;
+  }
+};
+
+/// Runs one of the ops above on views of one shape, on their device.
+template <class Op, class... Views>
+void applyToViews(const Op& op, const Views&... views) {
+  applyBuiltin("Optimizer", op, {Named{"an operand", AnyMatrix(views, nullptr)}...},
+               Aliases::kRefuse, Subnormals::kKeep, ruleLauncher);
+}
 
 }  // namespace gradstep::detail

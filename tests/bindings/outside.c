@@ -97,6 +97,22 @@ static void groupsSchedulesAndClippingShareAStep(void) {
   gradstep_destroy(optimizer);
 }
 
+static void changesReachWhatTheyNameAndNoMore(void) {
+  float w[] = {1}, g[] = {1};
+  const DLTensor value = floats(w, 0, NULL), grad = floats(g, 0, NULL);
+  gradstep_optimizer* optimizer = made("sgd", NULL);
+  OK(gradstep_add_group(optimizer, "body", "sgd", LIST({"learningRate", 0.5}, {"weightDecay", 2})));
+  OK(gradstep_add(optimizer, "w", &value, &grad, "body", LIST({"weightDecay", 0})));
+  REFUSED(gradstep_set_settings(optimizer, NULL, LIST({"learningRate", 0})), "no tensor");
+  OK(gradstep_set_options(optimizer, "w", LIST({"rateScale", 0.5})));
+  OK(gradstep_step(optimizer, NULL, NULL));
+  CHECK(near(w[0], 0.75));
+  OK(gradstep_set_options(optimizer, "w", LIST({"groupDecay", 1})));
+  OK(gradstep_step(optimizer, NULL, NULL));
+  CHECK(near(w[0], 0.75 - 0.25 * (1 + 2 * 0.75)));
+  gradstep_destroy(optimizer);
+}
+
 static void tablesTakeRowsAndGrow(void) {
   float w[] = {0, 0, 0}, g[] = {1, 2};
   int32_t rows[] = {1, 1}, sources[] = {0, 1, -1};
@@ -234,6 +250,7 @@ int main(int argc, char** argv) {
   CHECK(argc == 2);
   everyAlgorithmStepsDownhillByName();
   groupsSchedulesAndClippingShareAStep();
+  changesReachWhatTheyNameAndNoMore();
   tablesTakeRowsAndGrow();
   stateOutlivesItsOptimizer();
   filesFollowATensorsStrides(argv[1]);

@@ -3,6 +3,7 @@
 #include <gradstep/gradstep.h>
 
 #include <cmath>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -59,7 +60,7 @@ class Format1Model {
   void addLate() { add<float>("late", 1, 2, {}); }
   void addUnstepped() { add<float>("unstepped", 1, 2, {}); }
 
-  void step(int number) {
+  StepReport step(int number) {
     for (const auto& fill : fills_) fill(number);
     if (hasTable_) {
       CpuMatrixT<int64_t> rows(1, 3);
@@ -68,10 +69,11 @@ class Format1Model {
       optimizer.setSparseGrad("table", rows, numbers<float>(3, 2, number));
       optimizer.setSparseGrad("narrow table", rows, numbers<bfloat16>(3, 2, number + 1));
     }
-    optimizer.step({.maxGradNorm = 2});
+    return optimizer.step({.maxGradNorm = 2});
   }
 
   Optimizer optimizer;
+  std::map<std::string, detail::AnyMatrix> gradients;
 
  private:
   /// Sixteenths between -2 and 2, which every type holds exactly.
@@ -89,6 +91,7 @@ class Format1Model {
     const int seed = 10 * static_cast<int>(fills_.size());
     BaseMatrixT<T> grad(height, width, device_);
     optimizer.add(name, numbers<T>(height, width, seed + 9), grad, options);
+    gradients.emplace(name, grad);
     fills_.emplace_back(
         [=, this](int number) mutable { grad.copyFrom(numbers<T>(height, width, seed + number)); });
   }

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/Format1Runs.h"
+#include "support/Specs.h"
 #include "support/TestModel.h"
 
 namespace gradstep::test {
@@ -47,17 +48,74 @@ double roundingOf(const std::string& dtype) {
   return dtype == "BF16" ? 0x1p-7 : dtype == "F16" ? 0x1p-10 : 2e-6;
 }
 
-void expectTensorsOf(const std::string& file, const Optimizer& optimizer, bool exact) {
+using ByKey = std::map<std::string, Values>;
+
+/// Those in `instead` are expected in place of the file's.
+void expectTensorsOf(const std::string& file, const Optimizer& optimizer, bool exact,
+                     const ByKey& instead = {}) {
   const RawFile expected(contentsOf(dataPath("format-1") / file));
-  const RawFile actual(snapshotOf(optimizer));
+  RawFile actual(snapshotOf(optimizer));
+  // Format 1 has a table as it lags, which today's files have beside its true weights.
+  for (const std::string name : {"table", "narrow table"}) {
+    if (!actual.header.contains("gradstep/training/" + name)) continue;
+    actual.header[name] = actual.header["gradstep/training/" + name];
+    actual.header.erase("gradstep/training/" + name);
+    actual.header.erase("gradstep/value.digits/" + name);
+  }
   ASSERT_EQ(actual.header.size(), expected.header.size()) << file;
   for (const auto& item : expected.header.items()) {
-    EXPECT_EQ(actual.header.at(item.key()).at("shape"), item.value().at("shape"));
-    EXPECT_TRUE(near(actual.numbersOf(item.key()), expected.numbersOf(item.key()),
+    const std::string& key = item.key();
+    EXPECT_EQ(actual.header.at(key).at("shape"), item.value().at("shape"));
+    EXPECT_TRUE(near(actual.numbersOf(key),
+                     instead.contains(key) ? instead.at(key) : expected.numbersOf(key),
                      exact ? 0 : roundingOf(item.value().at("dtype"))))
-        << file << ": " << item.key();
+        << file << ": " << key;
   }
 }
+
+/// In these runs that release kept the decay from the accumulators. So their decayed tensors now go
+/// on by today's formula, which this takes a step of.
+class DecayedRun {
+ public:
+  explicit DecayedRun(const std::string& name)
+      : name_(name), file_(contentsOf(dataPath("format-1") / (name + ".safetensors"))) {}
+
+  void step(const Format1Model& model, double clip, int number) {
+    const bool centred = name_.starts_with("rmsprop");
+    if (!centred && name_ != "adagrad" && name_ != "decayed_adagrad") return;
+    for (const std::string tensor : {"weight", "double", "half", "late", "unstepped"}) {
+      const Values gradient = valuesOf(model.gradients.at(tensor));
+      Values none(gradient.size());
+      const auto state = [&](const std::string& which) -> Values& {
+        return at("gradstep/" + which + "/" + tensor);
+      };
+      Values& w = tensor == "half" ? state("master") : at(tensor);
+      Values& squares = state(centred ? "meanSquare" : "accum");
+      const bool isFirst = tensor == "unstepped" && number == Format1Model::kSavedAt + 1;
+      for (size_t i = 0; i < w.size(); ++i) {
+        const double g = clip * gradient[i] + 0.05 * w[i];
+        squares[i] =
+            name_ == "adagrad" || isFirst ? squares[i] + g * g : 0.8 * squares[i] + 0.2 * g * g;
+        const double mean = centred ? state("mean")[i] = 0.8 * state("mean")[i] + 0.2 * g : 0;
+        tail(w[i], g, name_ == "rmsprop-momentum" ? state("m")[i] : none[i],
+             1 / std::sqrt(squares[i] - mean * mean + 0.01), tensor == "double" ? 0.05 : 0.1, 0.6,
+             0);
+      }
+      at(tensor) = w;
+    }
+  }
+
+  const ByKey& tensors() const { return tensors_; }
+
+ private:
+  Values& at(const std::string& key) {
+    return tensors_.try_emplace(key, file_.numbersOf(key)).first->second;
+  }
+
+  std::string name_;
+  RawFile file_;
+  ByKey tensors_;
+};
 
 DEVICE_SUITE(Format1, FloatPlaces);
 
@@ -72,11 +130,13 @@ TYPED_TEST(Format1, EveryAlgorithmLoadsExactlyAndGoesOnAsItWouldHave) {
     expectTensorsOf(run.name + ".safetensors", model.optimizer, true);
     EXPECT_EQ(model.optimizer.stepCount(), Format1Model::kSavedAt);
 
+    DecayedRun decayed(run.name);
     for (int step = Format1Model::kSavedAt + 1; step <= Format1Model::kLastStep; ++step) {
-      model.step(step);
+      const double norm = model.step(step).gradNorm();
+      decayed.step(model, std::min(1.0, 2 / norm), step);
     }
     model.optimizer.catchUp();
-    expectTensorsOf(run.name + ".later.safetensors", model.optimizer, false);
+    expectTensorsOf(run.name + ".later.safetensors", model.optimizer, false, decayed.tensors());
   }
 }
 

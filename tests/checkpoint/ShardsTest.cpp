@@ -107,6 +107,26 @@ TEST_F(ShardedWeights, NeedAWellFormedIndex) {
   EXPECT_TRUE(isRefused(index, {"limit is 100000000"}));
 }
 
+TEST_F(ShardedWeights, NeedAnIndexInUtf8AndSaySo) {
+  const std::string text = contentsOf(index);
+  for (const size_t unit : {2U, 4U}) {
+    for (const bool bigEndian : {false, true}) {
+      for (const bool marked : {false, true}) {
+        std::string wide;
+        const auto put = [&](uint32_t point) {
+          const std::string bytes = bytesOf<uint32_t>({point}).substr(0, unit);
+          wide += bigEndian ? std::string(bytes.rbegin(), bytes.rend()) : bytes;
+        };
+        if (marked) put(0xfeff);
+        for (const char c : text) put(static_cast<uint32_t>(c));
+        writeFile(index, wide);
+        EXPECT_TRUE(isRefused(folder, {"UTF-16 or UTF-32", "save it as UTF-8"}))
+            << unit << bigEndian << marked;
+      }
+    }
+  }
+}
+
 TEST_F(ShardedWeights, InAFolderAreNeverGuessedAt) {
   fs::remove(index);
   EXPECT_TRUE(isRefused(folder, {"one.safetensors, two.safetensors"}));
@@ -127,6 +147,8 @@ TEST_F(ShardedWeights, OfAnotherKindAreNamed) {
       {"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 5\n", "Git LFS pointer"},
       {"<!DOCTYPE html>\n<title>404</title>", "it is text"},
       {"gone\n", "it is text"},
+      {"\x1f\x8b\x08\0\0\0\0\0\0\3"s, "gzip"},
+      {"GGUF\3\0\0\0\x23\1\0\0"s, "binary data of another kind"},
       {R"({"error": "not found"})", "it is JSON text"}};
   for (const auto& [contents, kind] : kinds) {
     writeFile(folder / "two.safetensors", contents);

@@ -37,6 +37,30 @@ TYPED_TEST(WeightFiles, LoadInPartAndSayWhatWasLeft) {
   EXPECT_EQ(count.toCpu().getData()[0], (1LL << 60) + 1);
 }
 
+TYPED_TEST(WeightFiles, AreRefusedEvenInALaxLoadIfNoNameMatches) {
+  Optimizer saver(Sgd{}), loader(Sgd{});
+  for (const char* name : {"model.bias", "model.fc"})
+    saver.addWithoutGrad(name, TypeParam::row({1}));
+  saver.step();
+  saver.save(this->path);
+  const auto value = TypeParam::row({7});
+  loader.addWithoutGrad("fc", value);
+  Weights weights;
+  weights.add("fc", value);
+  for (const bool strict : {false, true}) {
+    const auto isRefused = [](const std::function<void()>& load) {
+      return refuses(load, {"\"fc\"", "\"model.fc\""});
+    };
+    EXPECT_TRUE(isRefused([&] { loader.loadWeights(this->path, {.strict = strict}); }));
+    EXPECT_TRUE(isRefused([&] { weights.load(this->path, {.strict = strict}); }));
+    EXPECT_TRUE(isRefused([&] { loader.load(this->path, {.strict = strict}); }));
+  }
+  EXPECT_TRUE(equals(value, {7}));
+  EXPECT_EQ(loader.stepCount(), 0);
+  writeFile(this->path, foreignFile({}));
+  EXPECT_TRUE(refuses([&] { weights.load(this->path, {.strict = false}); }, {"no tensors"}));
+}
+
 TYPED_TEST(WeightFiles, MapNamesAndAliasTiedWeights) {
   const auto table = TypeParam::row({0});
   Weights weights;

@@ -241,6 +241,27 @@ TEST_F(GpuGraphs, SeeAmsgradAndAnAverageThatComeAfterTheCapture) {
   EXPECT_TRUE(equals(value, {-1.125}));
 }
 
+TEST_F(GpuGraphs, SkipTheirStepWhileTheValuesHoldTheWeightsOfEval) {
+  const Stream stream;
+  const StreamScope scope(stream.get());
+  const BaseMatrix value = P::row({0});
+  Optimizer optimizer(Sgd{1});
+  optimizer.add("w", value, P::row({4}));
+  optimizer.keepAverage(0.5);
+  optimizer.setLossScaler({.initialScale = 4});
+  StepReport report;
+  const Graph graph(stream, [&] { report = optimizer.step(); });
+  graph.replay();
+  graph.replay();
+  optimizer.eval();
+  graph.replay();
+  EXPECT_TRUE(report.skipped());
+  EXPECT_TRUE(equals(value, {-1.5}));
+  optimizer.train();
+  graph.replay();
+  EXPECT_TRUE(equals(value, {-3}));
+}
+
 TEST_F(GpuGraphs, KeepTheGradientsThatTheyWereCapturedWith) {
   const Stream stream;
   const StreamScope scope(stream.get());

@@ -360,5 +360,78 @@ TYPED_TEST(CompactState, RefusesWhatItCannotDoAndKeepsWhatItHad) {
   EXPECT_TRUE(snapshotOf(run.optimizer) == before);
 }
 
+/// How far a run in each compact storage moves in its last tenth, over what the formula gives.
+template <class P>
+void expectTheMovementOf(
+    const Algorithm& algorithm, int steps,
+    const std::function<double(int t, double g, std::array<double, 3>& s)>& formula) {
+  constexpr size_t kDistinct = 256;  // gradients; each element still has noise of its own
+  std::array<OneTensor<P>, 2> runs{{{algorithm, kBfloat16}, {algorithm, k8Bit}}};
+  std::mt19937 random(1);
+  std::normal_distribution<float> normal(0.3F, 1);
+  std::vector<std::array<double, 3>> state(kDistinct);
+  const CpuMatrix g(1, kDistinct);
+  double expected = 0;
+  for (int t = 1; t <= steps; ++t) {
+    const bool counts = t > steps / 10 * 9;
+    for (size_t i = 0; i < kDistinct; ++i) {
+      const double move = formula(t, g.getData()[i] = normal(random), state[i]);
+      expected -= counts ? move / kDistinct : 0;
+    }
+    for (OneTensor<P>& run : runs) {
+      if (!counts) run.value.zero();
+      auto rows = run.grad.reshaped(kCount / kDistinct, kDistinct);
+      rows.zero();
+      rows.addRowVector(g.to(P::device()));
+      run.optimizer.step();
+    }
+  }
+  for (const OneTensor<P>& run : runs)
+    EXPECT_NEAR(run.value.getSum() / kCount / expected, 1, 0.05) << algorithm.name();
+}
+
+// The emulator would take minutes. A GPU has the CPU's bits, which the next test checks.
+TEST(CompactNoise, DoesNotBuildUpInAMaximumOrInAFeedback) {
+  using P = On<float, false>;
+  expectTheMovementOf<P>(
+      Adam{.learningRate = 1, .amsgrad = true}, 10'000, [](int t, double g, auto& s) {
+        s[0] = 0.9 * s[0] + 0.1 * g;
+        s[1] = 0.999 * s[1] + 0.001 * g * g;
+        s[2] = std::max(s[2], s[1]);
+        return s[0] / (1 - std::pow(0.9, t)) / (std::sqrt(s[2] / (1 - std::pow(0.999, t))) + 1e-8);
+      });
+  expectTheMovementOf<P>(Adadelta{}, 10'000, [](int /*t*/, double g, auto& s) {
+    s[0] = 0.95 * s[0] + 0.05 * g * g;
+    const double move = g * std::sqrt((s[1] + 1e-6) / (s[0] + 1e-6));
+    s[1] = 0.95 * s[1] + 0.05 * move * move;
+    return move;
+  });
+}
+
+TYPED_TEST(CompactState, AmsgradWidensTheSecondMomentWheneverItIsSwitchedOn) {
+  const TemporaryDirectory directory;
+  OneTensor<TypeParam> run(Adam{1}, k8Bit), resumed(Adam{}, k8Bit);
+  OneTensor<On<float, false>> onCpu(Adam{}, k8Bit);
+  run.updateFor(randomValues(kCount, 1));
+  const Values before = run.state("v");
+  run.optimizer.save(directory / "without");
+  run.optimizer.setSettings(Adam{.learningRate = 1, .amsgrad = true});
+  EXPECT_TRUE(equals(run.optimizer.template state<bfloat16>("w", "v"), before));
+  EXPECT_EQ(run.optimizer.stateBytes(), 5.03125 * kCount);
+
+  run.optimizer.save(directory / "with");
+  resumed.optimizer.load(directory / "with");
+  onCpu.optimizer.load(directory / "with");
+  for (uint64_t step = 2; step <= 5; ++step) {
+    const Values g = randomValues(kCount, step);
+    const Values expected = onCpu.updateFor(g);
+    EXPECT_TRUE(equals(run.updateFor(g), expected));
+    EXPECT_TRUE(equals(resumed.updateFor(g), expected));
+  }
+  resumed.optimizer.load(directory / "without");
+  EXPECT_EQ(resumed.optimizer.stateBytes(), 2.0625 * kCount);
+  EXPECT_TRUE(equals(resumed.state("v"), before));
+}
+
 }  // namespace
 }  // namespace gradstep::test

@@ -116,12 +116,52 @@ TYPED_TEST(Groups, SettingsAndOptionsGivenAfterALoadAreUsed) {
   optimizer.save(directory / "file");
   optimizer.load(directory / "file");
   optimizer.setSettings(AdamW{.learningRate = 0.1, .weightDecay = 2});
-  optimizer.setOptions("b", {.rateScale = 2});  // which also gives up its own decay
+  optimizer.setOptions("b", {.rateScale = 2, .weightDecay = std::nullopt});
   optimizer.step();
   EXPECT_TRUE(near(a, {0.8}, TypeParam::tolerance()));
   EXPECT_TRUE(near(b, {0.6}, TypeParam::tolerance()));
   EXPECT_EQ(optimizer.options("b").group, "default");
   EXPECT_FALSE(optimizer.options("b").weightDecay);
+}
+
+TYPED_TEST(Groups, OptionsThatAreNotNamedStayAsTheyAre) {
+  const auto bias = TypeParam::row({1});
+  Optimizer optimizer(Lamb{.learningRate = 0.1, .epsilon = 0, .weightDecay = 0.5});
+  optimizer.add("b", bias, TypeParam::row({1}), {.weightDecay = 0.0, .trustRatio = false});
+  optimizer.setOptions("b", {.rateScale = 0.5});
+  optimizer.step();
+  EXPECT_TRUE(near(bias, {0.95}, TypeParam::tolerance()));
+  optimizer.setOptions("b", {.weightDecay = 2});
+  optimizer.setOptions("b", {});
+  optimizer.step();
+  EXPECT_TRUE(near(bias, {0.95 - 0.05 * (1 + 2 * 0.95)}, TypeParam::tolerance()));
+
+  ParameterOptions all = optimizer.options("b");
+  all.weightDecay.reset();
+  all.rateScale *= 2;
+  optimizer.setOptions("b", all);
+  const ParameterOptions now = optimizer.options("b");
+  EXPECT_TRUE(now.rateScale == 1 && !now.weightDecay && !now.trustRatio);
+}
+
+TYPED_TEST(Groups, AChangeThatNamesNoGroupMustReachATensor) {
+  const auto value = TypeParam::row({0});
+  Optimizer optimizer(Sgd{});
+  optimizer.setLearningRate(0.5);  // for the tensors to come
+  optimizer.addGroup("body", Sgd{1});
+  optimizer.add("w", value, TypeParam::row({1}), {.group = "body"});
+  EXPECT_TRUE(refuses([&] { optimizer.setLearningRate(0); }, {"no tensor", "\"body\""}));
+  EXPECT_TRUE(refuses([&] { optimizer.setSettings(Sgd{0}); }, {"no tensor", "\"body\""}));
+  EXPECT_EQ(optimizer.learningRate(), 0.5);
+  optimizer.setSchedule(Schedule().withWarmup(4));
+  optimizer.step();
+  EXPECT_TRUE(equals(value, {-0.25}));
+  optimizer.setSchedule("body", Schedule());
+  EXPECT_TRUE(
+      refuses([&] { optimizer.setSchedule(Schedule::linear(5)); }, {"of its own", "\"body\""}));
+  for (const std::string& group : optimizer.groupNames()) optimizer.setLearningRate(group, 0);
+  optimizer.step();
+  EXPECT_TRUE(equals(value, {-0.25}));
 }
 
 TYPED_TEST(Groups, RefuseBadCallsAndStayAsTheyWere) {

@@ -36,7 +36,7 @@ struct Scene {
     optimizer.add("matrix", P::row({1, 2}), P::row({3, 4}), {.group = "matrices"});
     optimizer.addSparse("table", table, {.group = "tables"});
     optimizer.addSparse("idle table", table.clone(), {.group = "tables"});
-    optimizer.setSparseGrad("idle table", rowsOf({0, 1}), gradRows);
+    optimizer.setSparseGrad("idle table", rowsOf({0, 1}), gradRows.clone());
     optimizer.setSparseGrad("table", rowsOf({0, 1}), gradRows);
     optimizer.step();
     optimizer.step();
@@ -151,10 +151,7 @@ TYPED_TEST(OutOfMemory, InLoading) {
   EXPECT_ERROR_BY_FAILING(s.optimizer.loadWeights(path));
   EXPECT_ERROR_BY_FAILING(s.optimizer.loadWeights(folder));
   EXPECT_ERROR_BY_FAILING(s.optimizer.save(path));
-  EXPECT_GT(
-      this->template failEachAllocation<Error>([&](auto& s) { s.optimizer.saveWeights(weights); },
-                                               [](auto& s) { s.furnish(), s.optimizer.catchUp(); }),
-      0U);
+  EXPECT_ERROR_BY_FAILING(s.optimizer.saveWeights(weights));
   EXPECT_UNCHANGED_BY_FAILING(s.optimizer.addBuffer("a name too long for a short string", s.value));
   EXPECT_UNCHANGED_BY_FAILING(s.optimizer.setNote("key", "a text too long for a short string"));
 }
@@ -176,6 +173,7 @@ TYPED_TEST(OutOfMemory, InAveraging) {
   EXPECT_GT(
       this->failEachAllocation([](auto& s) { s.optimizer.eval(), s.optimizer.train(); }, averaged),
       0U);
+  EXPECT_UNCHANGED_BY_FAILING(s.optimizer.eval(), s.optimizer.train());
 }
 
 TYPED_TEST(OutOfMemory, CannotHappenInTheOtherCalls) {

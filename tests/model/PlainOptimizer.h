@@ -117,9 +117,10 @@ struct PlainOptimizer {
           w -= rate * m;
         } else if (algorithm == "rmsprop") {
           const double keep = std::pow(beta, tensor.sparse ? row.idle + 1 : 1);
-          second = keep * second + ((tensor.sparse ? !row.touched : t == 1) ? 1 : 1 - beta) * g * g;
-          first = keep * first + (1 - beta) * g;
-          w -= rate * (g + decay * w) / std::sqrt(std::max(second - first * first, 0.0) + 0.01);
+          const double d = g + decay * w;
+          second = keep * second + ((tensor.sparse ? !row.touched : t == 1) ? 1 : 1 - beta) * d * d;
+          first = keep * first + (1 - beta) * d;
+          w -= rate * d / std::sqrt(std::max(second - first * first, 0.0) + 0.01);
         } else {
           values.push_back(w);
           directions.push_back(adamDirection(g, first, second, beta, 0.9, t, 0.01) + decay * w);

@@ -170,7 +170,7 @@ TYPED_TEST(SparseRows, AddUpOverMicroBatchesThatReuseOneBuffer) {
   auto gradRows = TypeParam::filled(2, 1, 1);
   Optimizer optimizer("sgd", 0.1);
   optimizer.addSparse("table", table);
-  optimizer.setSparseGrad("table", rowsOf({0, 1}), gradRows);
+  optimizer.setSparseGrad("table", rowsOf({0, 1}), gradRows.clone());
   optimizer.addSparseGrad("table", rowsOf({1, 2}, TypeParam::device()), gradRows);
   EXPECT_TRUE(refuses(
       [&] {
@@ -185,6 +185,36 @@ TYPED_TEST(SparseRows, AddUpOverMicroBatchesThatReuseOneBuffer) {
   optimizer.setSparseGrad("table", rowsOf({2, 2}), gradRows);  // replaces
   optimizer.step();
   EXPECT_TRUE(near(table, {0.9, 0.8, -0.1}, TypeParam::tolerance()));
+}
+
+TYPED_TEST(SparseRows, ABorrowedBufferCannotBeUsedAgainBeforeTheStep) {
+  const auto a = TypeParam::zeros(2, 1), b = TypeParam::zeros(2, 1);
+  auto buffer = TypeParam::filled(2, 1, 1);
+  const auto rows = rowsOf({0, 1});
+  Optimizer optimizer("sgd", 1);
+  optimizer.addSparse("a", a);
+  optimizer.addSparse("b", b);
+  const auto isRefused = [](const std::function<void()>& call) {
+    return refuses(call, {"setSparseGrad borrowed", "only to addSparseGrad"});
+  };
+  optimizer.setSparseGrad("a", rows, buffer);
+  EXPECT_TRUE(isRefused([&] { optimizer.addSparseGrad("a", rows, buffer); }));
+  EXPECT_TRUE(
+      isRefused([&] { optimizer.addSparseGrad("b", rowsOf({0}), buffer.subRowMatrix(1, 2)); }));
+  optimizer.setSparseGrad("b", rows, buffer);
+  EXPECT_TRUE(isRefused([&] { optimizer.step(); }));
+  EXPECT_TRUE(isRefused([&] { optimizer.addSparseGrad("a", rows, buffer.clone()); }));
+  optimizer.dropGrad("b");
+  optimizer.step();
+  EXPECT_TRUE(equals(a, {-1, -1}));
+
+  for (const auto& [name, g] : {std::pair{"a", 1}, {"b", 10}, {"a", 100}}) {
+    buffer.assign(static_cast<typename TypeParam::T>(g));
+    optimizer.addSparseGrad(name, rows, buffer);
+  }
+  optimizer.step();
+  EXPECT_TRUE(equals(a, {-102, -102}));
+  EXPECT_TRUE(equals(b, {-10, -10}));
 }
 
 TYPED_TEST(SparseRows, AListLongerThanOneBlockCanSortIsSummedInItsOrder) {

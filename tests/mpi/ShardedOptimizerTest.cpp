@@ -158,6 +158,18 @@ void expectAveragesMatchOneProcess() {
     EXPECT_EQ(twin.values(), inTraining) << name;
     alone.eval();
     EXPECT_EQ(twin.values(), averaged) << name;
+
+    alone.train();
+    sharded.saveWeights(directory / "weights");
+    alone.loadWeights(directory / "weights");
+    EXPECT_EQ(twin.values(), name == "adamw" ? inTraining : averaged) << name;
+
+    const AnyMatrix& edited = model.tensors.front().value;
+    sharded.eval();
+    setValues(edited, Values(edited.getElementCnt(), kNaN));
+    sharded.train();
+    EXPECT_TRUE(equals(edited, Values(edited.getElementCnt(), kNaN))) << name;
+    EXPECT_TRUE(refuses([&] { sharded.save(directory / name); }, {"holds NaN"})) << name;
     if (ranks == 1) continue;
     EXPECT_TRUE(refuses([&] { rank == 0 ? sharded.eval() : void(sharded.step()); }, {"disagree"}));
   }

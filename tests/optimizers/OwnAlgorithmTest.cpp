@@ -198,5 +198,22 @@ TYPED_TEST(OwnAlgorithmsIn16Bits, AWholeMatrixStageWorksInFloat) {
   }
 }
 
+TYPED_TEST(OwnAlgorithms, ARateAndADecayReadFromTheSettingsFollowTheScheduleAndTheOptions) {
+  const auto value = TypeParam::row({1});
+  Optimizer optimizer(withKernels(Careless{.rate = 1, .decay = 4}));
+  optimizer.add("w", value, TypeParam::row({3}), {.rateScale = 0.5, .weightDecay = 0.5});
+  optimizer.setSchedule(Schedule().withWarmup(4));
+  optimizer.step();
+  EXPECT_TRUE(near(value, {1 - 0.125 - 0.125 * 0.5}, TypeParam::tolerance()));
+}
+
+TYPED_TEST(OwnAlgorithms, ANormThatWasNotDeclaredIsNan) {
+  const auto value = TypeParam::row({1});
+  Optimizer optimizer(withKernels(Careless{.readsUndeclared = true}));
+  optimizer.add("w", value, TypeParam::row({3}));
+  optimizer.step();
+  EXPECT_TRUE(equals(value, {kNaN}));
+}
+
 }  // namespace
 }  // namespace gradstep::test

@@ -32,9 +32,10 @@ AlgorithmSpec algorithm(double mu, const std::vector<std::string>& states) {
           0.05,
           states,
           perElementStep([=](const Plain& p, double& w, double g, auto& s) {
+            g += p.decay * w;
             s[1] = 0.9 * s[1] + (p.t == 1 ? 1 : 0.1) * g * g;
             s[2] = 0.9 * s[2] + 0.1 * g;
-            tail(w, g, s[0], 1 / std::sqrt(s[1] - s[2] * s[2] + 0.01), p.rate, mu, p.decay);
+            tail(w, g, s[0], 1 / std::sqrt(s[1] - s[2] * s[2] + 0.01), p.rate, mu, 0);
           }),
           mu == 0};
 }

@@ -117,5 +117,31 @@ TYPED_TEST(SparseMomentumInFloat, StaysWithDenseMomentumFor10000Steps) {
   for (size_t i = 0; i < w.size(); ++i) ASSERT_NEAR(actual[i], w[i], 1e-4);
 }
 
+TYPED_TEST(SparseMomentumInFloat, TheFunctionRefusesADriverThatNeverRestarts) {
+  const auto value = TypeParam::row({0}), u = TypeParam::row({0}), v = TypeParam::row({0});
+  double alpha = 1, tau = -1, w = 0, m = 0;
+  const auto drive = [&] {
+    for (int batch = 0; batch < 200; ++batch) {
+      tau += 1 / alpha;
+      alpha /= 0.9;
+      sparseMomentumApply(value, TypeParam::row({1}), u, v, alpha, 1, 1, tau, 0.1);
+      tail(w, 1, m, 1, 0.1, 0.9, 0);
+    }
+  };
+  EXPECT_TRUE(refuses(drive, {"alpha", "restart"}));
+  EXPECT_TRUE(near(value, {w}, 1e-3));
+}
+
+TEST(SparseMomentumOnTheHost, TheFunctionRefusesAMomVThatWouldWipeTheValue) {
+  using P = On<float, false>;
+  const auto value = P::row({0, 3});
+  const auto firstStep = [&](const BaseMatrix& momV) {
+    sparseMomentumApply(value, P::row({1, 1}), P::row({0, 0}), momV, 1 / 0.9, 1, 1, 0, 0.1);
+  };
+  EXPECT_TRUE(refuses([&] { firstStep(P::row({0, 0})); }, {"momV", "copy of value"}));
+  firstStep(value.clone());
+  EXPECT_TRUE(near(value, {-0.1, 2.9}, 1e-6));
+}
+
 }  // namespace
 }  // namespace gradstep::test

@@ -24,18 +24,51 @@ fi
 } | compile -fsyntax-only
 
 # The manual's example, from its first line of code to its last.
-sed -n '/^#include/,/^gradstep::Optimizer/p' "$source/docs/own-algorithm.md" | compile -fsyntax-only
+manual=$(sed -n '/^#include/,/^gradstep::Optimizer/p' "$source/docs/own-algorithm.md")
+compile -fsyntax-only <<<"$manual"
 
-# refused EDIT MESSAGE: the example, edited by sed, must fail to compile with that message.
+# refused EDIT MESSAGE...: $code, edited by sed, must fail to compile with each of those messages.
 refused() {
-  local output
-  if output=$({ sed "$1" "$source/examples/AdEMAMix.h" && echo 'gradstep::Algorithm a = AdEMAMix{};'; } |
-    compile -fsyntax-only -w) || ! grep -qF "$2" <<<"$(grep 'static.assert.* failed' <<<"$output")"; then
-    echo "after '$1', the compiler did not say '$2': $output"
+  local output message
+  output=$(sed "$1" <<<"$code" | compile -fsyntax-only -w) && output=
+  for message in "${@:2}"; do
+    grep -qF "$message" <<<"$(grep 'static.assert.* failed' <<<"$output")" && continue
+    echo "after '$1', the compiler did not say '$message': $output"
     exit 1
-  fi
+  done
 }
+code="$(cat "$source/examples/AdEMAMix.h") gradstep::Algorithm a = AdEMAMix{};"
 refused 's/double alpha = 5;/& double more[10]{};/' "settings may take at most 128 bytes"
 refused 's/{"m"}/&, {"o"}, {"p"}/' "at most 4 states per element"
 refused 's/{"m"}, //' "a T& for each state per element"
 refused 's/, Role::kRate//' "one setting must have Role::kRate"
+refused 's/T& v,/T v,/' "write T& m"
+
+code=$manual
+refused 's/T& w/T w/' "write T& w"
+refused 's/T& speed/T speed/' "write T& m"
+refused 's/(T& w, T g, T& speed)/(auto w, auto g, auto speed)/' "write T& w" "write T& m"
+refused 's/return \[keep[^]]*\]/const T keep = T(s.friction), rate = T(c.rate); return [\&]/' "not [&]"
+refused 's/rate = T(c.rate)\]/\&c]/; s/- rate/- T(c.rate)/' "not [&]"
+factor='static double factor(const HeavyBall\&, const StepContext\&, const TensorNorms\&'
+refused "s/  template <class T>/$factor) { return 1; } &/" "declare kNorms"
+refused "s/  template <class T>/$factor, double\& b) { return b; } &/" "declare kNorms"
+refused "s/  template <class T>/$factor, double b) { return ++b; } &/"'; s/{"speed"}/&, {"b", Per::kTensor}/' "write double& b"
+refused 's/  template <class T>/static double evalWeight(const HeavyBall\&); & static void transform(const HeavyBall\&, WholeMatrix<T>); &/' \
+  "needs kEvalState" "declare kWholeMatrix"
+
+code="#include <gradstep/Rule.h>
+$(sed 's/RowwiseAdagrad/Mine/g' "$source/optimizers/rules/RowwiseAdagrad.h" |
+  sed 's/^namespace gradstep {/& struct Mine : RowwiseAdagrad { double learningRate, epsilon, weightDecay; };/')
+gradstep::Algorithm a = gradstep::Mine{};"
+refused 's/advance(T& accum/advance(T accum/' "write T& state"
+
+code='#include <gradstep/gradstep.h>
+void scale(gradstep::CpuMatrix a, float by) { a.applyBinary([by](float& x, float y) { x = by * y; }, a); }'
+refused 's/float& x/float x/' "changes nothing"
+refused 's/float& x, float y/auto x, auto y/' "changes nothing"
+# What is meant must still compile: a state that is only read, a capture of derived settings, and a
+# loop that only looks.
+compile -fsyntax-only <<<"$(sed 's/T& speed) {/const T\& old) { T speed = old;/; s/struct HeavyBall {/struct Base { double x; }; struct HeavyBall : Base {/
+  s/return \[keep/return [s, keep/' <<<"$manual")
+  void look(gradstep::CpuMatrix a, bool& any) { a.applyUnary([&](float x) { if (x < 0) any = true; }); }"

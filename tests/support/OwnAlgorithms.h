@@ -15,9 +15,17 @@ struct Ornate {
   bool remember = false;
 };
 
+/// Reads its rate and decay from the settings, and on request a norm that it has not declared.
+struct Careless {
+  double rate = 1;
+  float decay = 0;
+  bool readsUndeclared = false;
+};
+
 // The conversions, made in a file that builds kernels wherever there is a GPU to run them on.
 Algorithm withKernels(const AdEMAMix& settings);
 Algorithm withKernels(const Ornate& settings);
+Algorithm withKernels(const Careless& settings);
 
 }  // namespace gradstep::test
 
@@ -73,6 +81,27 @@ struct gradstep::Definition<gradstep::test::Ornate> : DefinitionBase {
     return [rate = T(c.factor)](T& w, T /*g*/, T& /*m*/, T& memory, T& x) {
       memory += x;
       w -= rate * memory;
+    };
+  }
+};
+
+template <>
+struct gradstep::Definition<gradstep::test::Careless> : DefinitionBase {
+  using S = test::Careless;
+  static constexpr std::string_view kName = "careless";
+  static constexpr Setting<S> kSettings[]{{"rate", &S::rate, kNonNegative, Role::kRate},
+                                          {"decay", &S::decay, kNonNegative, Role::kDecay},
+                                          {"readsUndeclared", &S::readsUndeclared}};
+  static constexpr NormSet kNorms = kGradientNorm;
+
+  GRADSTEP_HD static double factor(const S& s, const StepContext& /*c*/, const TensorNorms& norms) {
+    return s.rate / (s.readsUndeclared ? 1 + norms.value : norms.gradient);
+  }
+
+  template <class T>
+  GRADSTEP_HD static auto rule(const S& s, const StepContext& c) {
+    return [factor = T(c.factor), shrink = T(s.rate * s.decay)](auto&& w, auto g) {
+      w -= factor * g + shrink * w;
     };
   }
 };

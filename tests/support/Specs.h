@@ -103,7 +103,7 @@ bool isElementwise(std::string_view name);
 double norm2(const Values& values);
 /// The legacy updates' common ending.
 inline void tail(double& w, double g, double& m, double r, double eta, double mu, double lambda) {
-  m = mu * m - eta * r * (g + lambda * w);
+  m = mu * m - eta * r * g - std::min(eta * r * lambda, 1.0) * w;
   w += m;
 }
 

@@ -1,13 +1,16 @@
 #include "gradstep/utils/detail/File.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <grp.h>
 #include <pwd.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <climits>
+#include <ctime>
 #include <random>
 
 #include "gradstep/utils/Error.h"
@@ -36,16 +39,11 @@ void transfer(Call call, int file, size_t offset, std::span<Byte> bytes, const s
   }
 }
 
-/// Follows symbolic links, so that a link stays one and the file behind it is replaced.
+/// A symbolic link is not followed, but replaced: the file behind it may be shared, as those of a
+/// download cache are.
 fs::path targetOf(const std::string& context, const fs::path& path) {
   std::error_code error;
   fs::path target = fs::absolute(path, error);
-  // weakly_canonical stops at a link whose file is still to be made.
-  std::error_code absent;
-  for (int hops = 0; !error && hops < 40 && fs::is_symlink(target, absent); ++hops) {
-    target = target.parent_path() / fs::read_symlink(target, error);
-  }
-  if (!error) target = fs::weakly_canonical(target, error);
   if (error) fail(context, {"cannot resolve the path: ", error.message()});
   if (!target.has_filename() ||
       (fs::exists(target, error) && !fs::is_regular_file(target, error))) {
@@ -54,9 +52,42 @@ fs::path targetOf(const std::string& context, const fs::path& path) {
   return target;
 }
 
+constexpr std::string_view kTemporaryPrefix = ".gradstep-";
+constexpr std::string_view kTemporarySuffix = ".tmp";
+
 fs::path temporaryBeside(const fs::path& target) {
   std::random_device random;
-  return target.parent_path() / concat({".gradstep-", random(), "-", random(), ".tmp"});
+  return target.parent_path() /
+         concat({kTemporaryPrefix, random(), "-", random(), kTemporarySuffix});
+}
+
+/// The only path by which a file without a name can be given one.
+std::string pathOfDescriptor(int file) { return concat({"/proc/self/fd/", file}); }
+
+/// The file has no name, so the kernel frees it if the process is killed. Some file systems, such
+/// as NFS, cannot do that, and there it is made as `temporary`.
+int createFor(const fs::path& temporary) {
+  if (access("/proc/self/fd", F_OK) == 0) {
+    const int file = open(temporary.parent_path().c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+    if (file >= 0) return file;
+  }
+  return open(temporary.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
+}
+
+/// Removes the temporary files of saves that were killed. One that is still being written has a
+/// recent time, whichever machine writes it.
+void removeAbandoned(const fs::path& directory) {
+  constexpr time_t kHour = 3600;
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(directory.c_str()), closedir);
+  if (!listing) return;
+  while (const dirent* entry = readdir(listing.get())) {
+    const std::string_view name = entry->d_name;
+    struct stat status {};
+    if (name.starts_with(kTemporaryPrefix) && name.ends_with(kTemporarySuffix) &&
+        fstatat(dirfd(listing.get()), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+        status.st_mtime < std::time(nullptr) - kHour)
+      unlinkat(dirfd(listing.get()), entry->d_name, 0);
+  }
 }
 
 bool isMember(uid_t user, gid_t group) {
@@ -71,17 +102,31 @@ bool isMember(uid_t user, gid_t group) {
          std::count(groups.begin(), groups.begin() + count, group) > 0;
 }
 
+/// With an access control list, a file's group bits are only a mask, which alone could grant more.
+void copyAccessList(const std::string& context, int file, const fs::path& from) {
+  constexpr const char* kName = "system.posix_acl_access";
+  std::vector<char> list(XATTR_SIZE_MAX);
+  const ssize_t size = getxattr(from.c_str(), kName, list.data(), list.size());
+  if (size < 0) return void(fremovexattr(file, kName));  // it may have its directory's default
+  require(fsetxattr(file, kName, list.data(), static_cast<size_t>(size), 0) == 0, context,
+          "keep its access control list");
+}
+
 /// Gives a new file the owner, group and permissions of the one that it is to replace.
 void inheritAccess(const std::string& context, int file, const fs::path& target) {
   struct stat old {};
   if (stat(target.c_str(), &old) != 0) return;
-  // A rename would go round the permissions. So would root, for whom access() always says yes.
-  if ((old.st_mode & 0222) == 0 || eaccess(target.c_str(), W_OK) != 0)
-    fail(context, {"it is read-only"});
-
   struct stat made {};
   require(fstat(file, &made) == 0, context, "write it");
   const bool sameGroup = made.st_gid == old.st_gid || fchown(file, made.st_uid, old.st_gid) == 0;
+  copyAccessList(context, file, target);
+  // The file behind a link stays as it is, so nobody loses access. But nobody may gain it either.
+  if (std::error_code absent; fs::is_symlink(target, absent))
+    return void(fchmod(file, (old.st_mode & (sameGroup ? 0777 : 0707)) | 0600));
+
+  // A rename would go round the permissions. So would root, for whom access() always says yes.
+  if ((old.st_mode & 0222) == 0 || eaccess(target.c_str(), W_OK) != 0)
+    fail(context, {"it is read-only"});
   fchmod(file, old.st_mode & 0777);  // which fails where a file system has no permissions
   const bool sameOwner = made.st_uid == old.st_uid || fchown(file, old.st_uid, -1U) == 0;
   // Each is left with the rights of the next class that they are in.
@@ -110,8 +155,7 @@ void tryToSync(const fs::path& directory) {
 
 }  // namespace
 
-Descriptor::Descriptor(const std::string& context, const fs::path& path, int flags)
-    : descriptor_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {
+Descriptor::Descriptor(const std::string& context, int opened) : descriptor_(opened) {
   require(descriptor_ >= 0, context, "open it");
 }
 
@@ -119,7 +163,8 @@ Descriptor::~Descriptor() { close(descriptor_); }
 
 // Without O_NONBLOCK, opening a named pipe would hang.
 InputFile::InputFile(std::string context, const fs::path& path)
-    : context_(std::move(context)), file_(context_, path, O_RDONLY | O_NONBLOCK) {
+    : context_(std::move(context)),
+      file_(context_, open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC)) {
   struct stat status {};
   require(fstat(file_.get(), &status) == 0, context_, "read it");
   if (!S_ISREG(status.st_mode)) fail(context_, {"it is not a regular file"});
@@ -140,7 +185,7 @@ ReplacementFile::ReplacementFile(std::string context, fs::path target, std::null
     : context_(std::move(context)),
       target_(std::move(target)),
       temporary_(temporaryBeside(target_)),
-      file_(context_, temporary_, O_WRONLY | O_CREAT | O_EXCL) {}
+      file_(context_, createFor(temporary_)) {}
 
 ReplacementFile::~ReplacementFile() { unlink(temporary_.c_str()); }
 
@@ -151,7 +196,15 @@ void ReplacementFile::write(size_t offset, std::span<const std::byte> bytes) {
 void ReplacementFile::commit() {
   const fs::path directory = target_.parent_path();
   require(fsync(file_.get()) == 0, context_, "write it");
+  // Only a rename can replace a file, so for a moment a nameless one needs the temporary name.
+  if (access(temporary_.c_str(), F_OK) != 0) {
+    const std::string nameless = pathOfDescriptor(file_.get());
+    require(
+        linkat(AT_FDCWD, nameless.c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) == 0,
+        context_, "write it");
+  }
   require(rename(temporary_.c_str(), target_.c_str()) == 0, context_, "replace it");
+  removeAbandoned(directory);
   tryToSync(directory);
 }
 

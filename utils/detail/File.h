@@ -9,7 +9,8 @@ namespace gradstep::detail {
 /// An open file. Failures are Errors that start with `context`.
 class Descriptor {
  public:
-  Descriptor(const std::string& context, const std::filesystem::path& path, int flags);
+  /// Takes what open() has just returned.
+  Descriptor(const std::string& context, int opened);
   ~Descriptor();
   Descriptor(const Descriptor&) = delete;
   Descriptor& operator=(const Descriptor&) = delete;
@@ -35,7 +36,8 @@ class InputFile {
 };
 
 /// A file that takes the place of `path` on commit(), and otherwise leaves no trace. It refuses to
-/// replace a read-only file, or one whose users would lose their access.
+/// replace a read-only file, or one whose users would lose their access. A symbolic link is itself
+/// replaced.
 class ReplacementFile {
  public:
   ReplacementFile(const std::string& context, const std::filesystem::path& path);

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+// What the compiler can tell of a user's functor, so that a slip such as a missing & is an error.
+namespace gradstep::detail {
+
+template <class F>
+constexpr bool makeFromBytes() {
+  [[maybe_unused]] const F made = __builtin_bit_cast(F, std::array<unsigned char, sizeof(F)>{});
+  return true;
+}
+
+/// A constant expression cannot make a reference or a pointer out of bytes.
+template <class F>
+concept HoldsOnlyNumbers = std::is_trivially_copyable_v<F> && requires {
+  typename std::bool_constant<makeFromBytes<F>()>;
+};
+
+/// Whether it has a reference member, as a lambda with [&] has. Each clause alone holds for some
+/// other types too.
+template <class F>
+inline constexpr bool kHoldsReference = [] {
+  if constexpr (std::is_standard_layout_v<F> || std::is_copy_assignable_v<F>) {
+    return false;
+  } else {
+    return !HoldsOnlyNumbers<F>;
+  }
+}();
+
+/// Looks at one parameter of F's call operator, which takes arguments Before..., T, After....
+template <class F, class Before, class T, class After>
+struct ParameterProbe;
+
+template <class F, class... Before, class T, class... After>
+struct ParameterProbe<F, std::tuple<Before...>, T, std::tuple<After...>> {
+  // Braces fit T and const T&, but not T& or auto. A volatile number fits T, but not const T&.
+  static constexpr bool kPlainCopy = requires(const F& f, volatile T& number) {
+    f(std::declval<Before>()..., {}, std::declval<After>()...);
+    f(std::declval<Before>()..., number, std::declval<After>()...);
+  };
+  // This signature fits auto, but not auto& or auto&&.
+  static constexpr bool kGenericCopy = requires {
+    static_cast<void (F::*)(Before..., T, After...) const>(&F::operator());
+  };
+};
+
+template <class F, class Arguments, std::size_t... kBefore, std::size_t... kAfter>
+constexpr bool takesCopy(std::index_sequence<kBefore...> /*before*/,
+                         std::index_sequence<kAfter...> /*after*/) {
+  constexpr std::size_t kAt = sizeof...(kBefore);
+  using Probe = ParameterProbe<F, std::tuple<std::tuple_element_t<kBefore, Arguments>...>,
+                               std::remove_reference_t<std::tuple_element_t<kAt, Arguments>>,
+                               std::tuple<std::tuple_element_t<kAt + 1 + kAfter, Arguments>...>>;
+  return Probe::kPlainCopy || Probe::kGenericCopy;
+}
+
+/// Whether F, called with these arguments, is sure to take the one at kAt by value.
+template <class F, std::size_t kAt, class... Arguments>
+inline constexpr bool kTakesCopy = takesCopy<F, std::tuple<Arguments...>>(
+    std::make_index_sequence<kAt>{}, std::make_index_sequence<sizeof...(Arguments) - kAt - 1>{});
+
+/// Whether an op can reach neither its operands nor anything of its caller's.
+template <class Op, class... Ts, std::size_t... kIndex>
+constexpr bool changesNothing(std::index_sequence<kIndex...> /*all*/) {
+  if constexpr ((kTakesCopy<Op, kIndex, Ts...> && ...)) {
+    return HoldsOnlyNumbers<Op>;
+  } else {
+    return false;
+  }
+}
+
+}  // namespace gradstep::detail
