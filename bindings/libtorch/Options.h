@@ -8,27 +8,54 @@
 namespace gradstep {
 
 /// Any of gradstep's algorithms, or yours, as the options of a parameter group.
-class TorchOptions : public torch::optim::OptimizerOptions {
+///
+/// libtorch's add_param_group is not virtual, and drops options of any type but its own six. So
+/// this is one of those, and keeps the algorithm in the one field of theirs that can hold any
+/// bytes.
+class TorchOptions : public torch::optim::LBFGSOptions {
+  static_assert(std::is_trivially_copyable_v<Algorithm>);
+
  public:
-  TorchOptions(const Algorithm& chosen) : algorithm(chosen) {}
+  TorchOptions(const Algorithm& chosen) { algorithm(chosen); }
 
-  Algorithm algorithm;
+  Algorithm algorithm() const {
+    const std::string bytes = line_search_fn().value_or("");
+    Algorithm held;
+    if (bytes.size() != sizeof(held))
+      detail::fail(detail::libtorch::kName, {"gradstep has no algorithm for LBFGSOptions"});
+    std::memcpy(static_cast<void*>(&held), bytes.data(), sizeof(held));
+    return held;
+  }
+  void algorithm(const Algorithm& chosen) {
+    line_search_fn(std::string(reinterpret_cast<const char*>(&chosen), sizeof(chosen)));
+  }
 
-  double get_lr() const override { return algorithm.learningRate(); }
-  void set_lr(double lr) override { algorithm = detail::withLearningRate("set_lr", algorithm, lr); }
+  double get_lr() const override { return algorithm().learningRate(); }
+  void set_lr(double rate) override {
+    algorithm(detail::withLearningRate("set_lr", algorithm(), rate));
+  }
   std::unique_ptr<OptimizerOptions> clone() const override {
     return std::make_unique<TorchOptions>(*this);
   }
   void serialize(torch::serialize::OutputArchive& archive) const override {
-    for (const detail::Field& field : algorithm.declaration().fields)
-      archive.write(std::string(field.name), c10::IValue(field.get(algorithm.data())));
+    const Algorithm held = algorithm();
+    for (const detail::Field& field : held.declaration().fields)
+      archive.write(std::string(field.name), c10::IValue(field.get(held.data())));
   }
   void serialize(torch::serialize::InputArchive& archive) override {
-    for (const detail::Field& field : algorithm.declaration().fields) {
+    Algorithm held = algorithm();
+    for (const detail::Field& field : held.declaration().fields) {
       if (c10::IValue value; archive.try_read(std::string(field.name), value))
-        detail::setByName("TorchOptimizer::load", algorithm, field.name, value.toDouble());
+        detail::setByName("TorchOptimizer::load", held, field.name, value.toDouble());
     }
+    algorithm(held);
   }
+
+ private:
+  // These would change nothing.
+  using LBFGSOptions::history_size, LBFGSOptions::line_search_fn, LBFGSOptions::lr,
+      LBFGSOptions::max_eval, LBFGSOptions::max_iter, LBFGSOptions::tolerance_change,
+      LBFGSOptions::tolerance_grad;
 };
 
 namespace detail::libtorch {
@@ -39,7 +66,7 @@ inline Algorithm algorithmOf(const torch::optim::OptimizerOptions& options) {
     return Settings{o.lr(),  std::get<0>(o.betas()), std::get<1>(o.betas()),
                     o.eps(), o.weight_decay(),       o.amsgrad()};
   };
-  if (const auto* o = dynamic_cast<const TorchOptions*>(&options)) return o->algorithm;
+  if (const auto* o = dynamic_cast<const TorchOptions*>(&options)) return o->algorithm();
   if (const auto* o = dynamic_cast<const AdamWOptions*>(&options))
     return adam(gradstep::AdamW{}, *o);
   if (const auto* o = dynamic_cast<const AdamOptions*>(&options)) return adam(gradstep::Adam{}, *o);

@@ -9,7 +9,7 @@
 #include <set>
 #include <unordered_map>
 
-#include "gradstep/bindings/libtorch/Options.h"
+#include "gradstep/bindings/libtorch/AnyOptions.h"
 
 namespace gradstep {
 
@@ -22,16 +22,26 @@ class TorchOptimizer : public torch::optim::Optimizer {
   template <class Options>
   TorchOptimizer(const Groups& groups, const Options& defaults,
                  const gradstep::OptimizerOptions& storage = {})
-      : torch::optim::Optimizer(groups, optionsOf(defaults)), core_(Sgd{}, storage) {
-    for (const auto& group : param_groups_) {
-      detail::checkSettings(detail::libtorch::kName, detail::libtorch::algorithmOf(group.options()),
-                            detail::ElementType::kDouble);
-    }
+      : torch::optim::Optimizer(Groups{}, AnyOptions::asDefaults(*optionsOf(defaults))),
+        core_(Sgd{}, storage) {
+    for (const auto& group : groups) add_param_group(group);
   }
   template <class Options>
   TorchOptimizer(const std::vector<at::Tensor>& parameters, const Options& defaults,
                  const gradstep::OptimizerOptions& storage = {})
       : TorchOptimizer(Groups{torch::optim::OptimizerParamGroup(parameters)}, defaults, storage) {}
+
+  /// A group's options may be of another type than the defaults. If they are libtorch's, and of the
+  /// same type, they are merged with the defaults as by torch::optim.
+  void add_param_group(const torch::optim::OptimizerParamGroup& group) {
+    torch::optim::OptimizerParamGroup plain(group.params());
+    if (group.has_options()) plain.set_options(AnyOptions::plainCopyOf(group.options()));
+    detail::checkSettings(detail::libtorch::kName,
+                          algorithmOf(plain.has_options() ? plain.options() : defaults()),
+                          detail::ElementType::kDouble);
+    torch::optim::Optimizer::add_param_group(plain);
+    param_groups_.back().set_options(AnyOptions::plainCopyOf(param_groups_.back().options()));
+  }
 
   at::Tensor step(LossClosure closure = nullptr) override {
     at::Tensor loss;
@@ -51,6 +61,7 @@ class TorchOptimizer : public torch::optim::Optimizer {
     // In this order, since an allocator may have given an old address to any other tensor.
     const std::vector<Member> members = followParameters();
     std::vector<at::Tensor> inUse;
+    rowStorages_.clear();
     for (const Member& member : members) {
       if (member.slot->isAdded()) bindGradient(*member.slot, inUse);
     }
@@ -102,7 +113,7 @@ class TorchOptimizer : public torch::optim::Optimizer {
     for (size_t g = 0; g < param_groups_.size(); ++g) {
       torch::serialize::InputArchive part;
       archive.read(detail::concat({"group", g}), part);
-      options.emplace_back(param_groups_[g].options().clone())->serialize(part);
+      options.push_back(readOptions(algorithmOf(param_groups_[g].options()), part));
       for (size_t i = 0; i < param_groups_[g].params().size(); ++i) {
         archive.read(detail::concat({"steps", all.size()}), stored);
         archive.read(detail::concat({"state", all.size()}), part);
@@ -125,6 +136,7 @@ class TorchOptimizer : public torch::optim::Optimizer {
   }
 
  private:
+  using AnyOptions = detail::libtorch::AnyOptions;
   using Saved = detail::libtorch::Saved;
   using Slot = detail::libtorch::Slot;
 
@@ -144,12 +156,28 @@ class TorchOptimizer : public torch::optim::Optimizer {
     }
   }
 
+  static Algorithm algorithmOf(const torch::optim::OptimizerOptions& options) {
+    if (dynamic_cast<const AnyOptions*>(&options) == nullptr)
+      return detail::libtorch::algorithmOf(options);
+    return detail::libtorch::algorithmOf(*AnyOptions::plainCopyOf(options));
+  }
+
+  /// They come back as they were saved: as libtorch's options, or as a settings struct.
+  static std::unique_ptr<torch::optim::OptimizerOptions> readOptions(
+      const Algorithm& algorithm, torch::serialize::InputArchive& saved) {
+    c10::IValue rate;
+    const bool isStruct =
+        saved.try_read(std::string(algorithm.declaration().find(Role::kRate)->name), rate);
+    auto options = isStruct ? optionsOf(algorithm) : AnyOptions::libtorchOptionsFor(algorithm);
+    options->serialize(saved);
+    return options;
+  }
+
   /// Each group's algorithm and its parameters' shapes.
   std::string layout() const {
     std::string text;
     for (const auto& group : param_groups_) {
-      text += detail::concat(
-          {text.empty() ? "" : " ", detail::libtorch::algorithmOf(group.options()).name()});
+      text += detail::concat({text.empty() ? "" : " ", algorithmOf(group.options()).name()});
       for (const at::Tensor& each : group.params())
         text += detail::textOf(Shape(each.sizes().begin(), each.sizes().end()));
     }
@@ -180,7 +208,8 @@ class TorchOptimizer : public torch::optim::Optimizer {
     groupNames_.resize(param_groups_.size());
     ++calls_;
     for (size_t g = 0; g < param_groups_.size(); ++g) {
-      const Algorithm algorithm = detail::libtorch::algorithmOf(param_groups_[g].options());
+      AnyOptions::settle(param_groups_[g]);
+      const Algorithm algorithm = algorithmOf(param_groups_[g].options());
       const std::string& group = groupNames_[g] = detail::concat({g, ":", algorithm.name()});
       madeGroups_.contains(group) ? core_.setSettings(group, algorithm)
                                   : core_.addGroup(group, algorithm);
@@ -302,7 +331,10 @@ class TorchOptimizer : public torch::optim::Optimizer {
     }
     const at::Tensor rows = grad.sparse_dim() == 1 ? grad : grad.to_dense().to_sparse(1);
     const detail::AnyMatrix indices = matrixOf(inUse.emplace_back(rows._indices().contiguous()));
-    const at::Tensor& values = inUse.emplace_back(rows._values().contiguous());
+    // Autograd gives embeddings that are added together one gradient.
+    const at::Tensor given = rows._values().contiguous();
+    const bool isShared = !rowStorages_.insert(given.storage().data()).second;
+    const at::Tensor& values = inUse.emplace_back(isShared ? given.clone() : given);
     values.numel() > 0 ? core_.setAnySparseGrad(slot.name, indices, matrixOf(values))
                        : core_.dropGrad(slot.name);
   }
@@ -322,6 +354,8 @@ class TorchOptimizer : public torch::optim::Optimizer {
   std::unordered_map<const void*, Slot> slots_;
   std::vector<std::string> groupNames_;
   std::set<std::string> madeGroups_;
+  /// Of the sparse gradients that this step has bound.
+  std::set<const void*> rowStorages_;
   size_t named_ = 0;
   uint64_t calls_ = 0;
 };

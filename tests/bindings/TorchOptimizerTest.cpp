@@ -126,6 +126,162 @@ TEST_P(Libtorch, GivesTheResultsOfTorchOptim) {
       optim::RMSpropOptions(0.01).alpha(0.9).momentum(0.5).centered(true).weight_decay(0.1), false);
 }
 
+enum class Way { kConstructor, kAdded, kAddedThroughBase };
+
+/// With these defaults for `first`, and a group of its own for `second`.
+template <class Defaults, class Own>
+TorchOptimizer withGroup(Way way, const torch::Tensor& first, const Defaults& defaults,
+                         const torch::Tensor& second, const Own& own) {
+  TorchOptimizer::Groups groups{{{first}}};
+  optim::OptimizerParamGroup group({second}, std::make_unique<Own>(own));
+  if (way == Way::kConstructor) groups.push_back(group);
+  TorchOptimizer optimizer(groups, defaults);
+  if (way == Way::kAdded) optimizer.add_param_group(group);
+  if (way == Way::kAddedThroughBase)
+    static_cast<optim::Optimizer&>(optimizer).add_param_group(group);
+  return optimizer;
+}
+
+constexpr std::array kWays{Way::kConstructor, Way::kAdded, Way::kAddedThroughBase};
+
+TEST_P(Libtorch, TheMuonRecipeRunsMuonAtItsOwnRate) {
+  for (const Way way : kWays) {
+    torch::manual_seed(1);
+    const auto options = torch::dtype(torch::kDouble).device(device);
+    const torch::Tensor bias = torch::randn({3}, options).requires_grad_(true),
+                        theirBias = bias.detach().clone().requires_grad_(true);
+    const torch::Tensor hidden = torch::randn({3, 4}, options).requires_grad_(true);
+    TorchOptimizer mine = withGroup(way, bias, gradstep::AdamW{.learningRate = 3e-4}, hidden,
+                                    gradstep::TorchOptions(gradstep::Muon{.learningRate = 0.02}));
+    optim::AdamW reference({theirBias}, 3e-4);
+    optim::StepLR mySchedule(mine, 2, 0.5), theirSchedule(reference, 2, 0.5);
+    EXPECT_EQ(mine.param_groups()[1].options().get_lr(), 0.02);
+    torch::Tensor expected = hidden.detach().clone(), momentum = torch::zeros_like(hidden);
+    for (int step = 0; step < 6; ++step) {
+      theirBias.mutable_grad() = bias.mutable_grad() = torch::randn_like(bias);
+      const torch::Tensor g = hidden.mutable_grad() = torch::randn_like(hidden);
+      momentum = 0.95 * momentum + 0.05 * g;
+      torch::Tensor x = 0.05 * g + 0.95 * momentum;
+      x /= x.norm();
+      for (int round = 0; round < 5; ++round) {
+        const torch::Tensor a = x.mm(x.t());
+        x = 3.4445 * x + (-4.775 * a + 2.0315 * a.mm(a)).mm(x);
+      }
+      const double rate = 0.02 / 3e-4 * reference.param_groups()[0].options().get_lr();
+      expected = (1 - rate * 0.1) * expected - rate * x;
+      mine.step();
+      reference.step();
+      mySchedule.step();
+      theirSchedule.step();
+    }
+    EXPECT_TRUE(hidden.allclose(expected, 0, 1e-11));
+    EXPECT_TRUE(bias.allclose(theirBias, 0, 1e-11));
+    EXPECT_EQ(
+        static_cast<gradstep::TorchOptions&>(mine.param_groups()[1].options()).algorithm().name(),
+        "muon");
+  }
+}
+
+TEST_P(Libtorch, AGroupKeepsItsOwnOptionsWhateverTheirTypeAndThatOfTheDefaults) {
+  const auto check = [this]<class Theirs>(const auto& own, std::type_identity<Theirs>,
+                                          const auto& theirOptions) {
+    const auto under = [&](const auto& defaults) {
+      for (const Way way : kWays) {
+        const auto one = [this] {
+          return torch::ones({2}, torch::dtype(torch::kDouble).device(device)).requires_grad_(true);
+        };
+        const torch::Tensor weight = one(), bias = one(), expected = one();
+        TorchOptimizer mine = withGroup(way, weight, defaults, bias, own);
+        Theirs reference({expected}, theirOptions);
+        weight.mutable_grad() = torch::zeros_like(weight);
+        for (int step = 0; step < 3; ++step) {
+          expected.mutable_grad() = bias.mutable_grad() =
+              torch::arange(2, bias.options()) * (step + 1);
+          mine.step();
+          reference.step();
+        }
+        EXPECT_TRUE(bias.allclose(expected, 0, 1e-11))
+            << typeid(own).name() << " " << static_cast<int>(way);
+        EXPECT_NEAR(weight[0].item<double>(), 0.95 * 0.95 * 0.95, 1e-11);
+      }
+    };
+    under(gradstep::AdamW{.learningRate = 0.1, .weightDecay = 0.5});
+    under(optim::AdamWOptions(0.1).weight_decay(0.5));
+  };
+  const auto same = [&]<class Theirs>(std::type_identity<Theirs> kind, const auto& options) {
+    check(options, kind, options);
+  };
+  check(gradstep::TorchOptions(gradstep::AdamW{.learningRate = 0.2, .weightDecay = 0}),
+        std::type_identity<optim::AdamW>{}, optim::AdamWOptions(0.2).weight_decay(0));
+  same(std::type_identity<optim::AdamW>{}, optim::AdamWOptions(0.2).weight_decay(0));
+  same(std::type_identity<optim::Adam>{}, optim::AdamOptions());
+  same(std::type_identity<optim::SGD>{}, optim::SGDOptions(1e-3).momentum(0.5));
+  same(std::type_identity<optim::Adagrad>{}, optim::AdagradOptions().lr_decay(0.5));
+  same(std::type_identity<optim::RMSprop>{}, optim::RMSpropOptions(0.3).centered(true));
+}
+
+TEST_P(Libtorch, OptionsOfAGroupAddedThroughTheBaseClassCanBeHeldAndChanged) {
+  const auto one = [this] {
+    torch::Tensor made = torch::ones({}, device).requires_grad_(true);
+    made.mutable_grad() = torch::ones_like(made);
+    return made;
+  };
+  const torch::Tensor late = one();
+  TorchOptimizer mine({one()}, optim::AdamOptions(0.5));
+  optim::Optimizer& base = mine;
+  base.add_param_group({{late}});
+  auto& held = static_cast<optim::AdamOptions&>(base.param_groups()[1].options());
+  base.step();
+  held.lr(0.25);
+  base.step();
+  EXPECT_NEAR(late.item<double>(), 0.25, 1e-6);
+
+  // Neither of these can be told from a group of another type, so neither may pass in silence.
+  mine.add_param_group({{one()}, base.defaults().clone()});
+  base.add_param_group({{one()}, base.defaults().clone()});
+  EXPECT_TRUE(refuses([&] { base.step(); }, "on the TorchOptimizer itself"));
+  base.param_groups().pop_back();
+  base.step();
+  dynamic_cast<optim::SGDOptions&>(base.param_groups()[1].options()).lr(1);
+  EXPECT_TRUE(refuses([&] { base.step(); }, "on the TorchOptimizer itself"));
+}
+
+// Each was saved after three steps, by a release that gave the second group the default options.
+TEST_P(Libtorch, ArchivesOfTheSecondReleaseLoadAndGoOn) {
+  const auto check = [this](const std::string& name, const auto& defaults, const auto& own) {
+    const auto options = torch::dtype(torch::kDouble).device(device);
+    const std::vector theirs{torch::ones({2, 3}, options).requires_grad_(true),
+                             torch::ones({3}, options).requires_grad_(true)};
+    const auto step = [](optim::Optimizer& optimizer, const std::vector<torch::Tensor>& all,
+                         int number) {
+      for (const torch::Tensor& each : all)
+        each.mutable_grad() =
+            torch::arange(each.numel(), each.options()).view(each.sizes()) - number;
+      optimizer.step();
+    };
+    optim::AdamW reference(theirs, optim::AdamWOptions(0.1).weight_decay(0.5));
+    for (int number = 1; number <= 3; ++number) step(reference, theirs, number);
+    const std::vector ours{theirs[0].detach().clone().requires_grad_(true),
+                           theirs[1].detach().clone().requires_grad_(true)};
+    TorchOptimizer mine = withGroup(Way::kAdded, ours[0], defaults, ours[1], own);
+    torch::load(mine, GRADSTEP_TEST_DATA "/libtorch/" + name);
+    step(mine, ours, 4);
+    step(reference, theirs, 4);
+    EXPECT_TRUE(ours[0].allclose(theirs[0], 0, 1e-11) && ours[1].allclose(theirs[1], 0, 1e-11))
+        << name;
+  };
+  check("torch-defaults.pt", optim::AdamWOptions(), gradstep::TorchOptions(gradstep::AdamW{}));
+  check("gradstep-defaults.pt", gradstep::AdamW{}, optim::AdamWOptions());
+}
+
+TEST_P(Libtorch, StepsTablesThatShareOneSparseGradient) {
+  const auto table = [this] { return torch::zeros({3, 2}, device).requires_grad_(true); };
+  const torch::Tensor a = table(), b = table();
+  a.mutable_grad() = b.mutable_grad() = torch::ones({3, 2}, device).to_sparse(1);
+  TorchOptimizer({a, b}, optim::SGDOptions(1)).step();
+  EXPECT_TRUE(a.eq(-1).all().item<bool>() && b.eq(-1).all().item<bool>());
+}
+
 TEST_P(Libtorch, Steps16BitParametersAsTorchOptimStepsFloatCopies) {
   for (const torch::ScalarType type : {torch::kBFloat16, torch::kHalf}) {
     Net ours(device, false), copies(device, false);
