@@ -6,7 +6,8 @@ device=$2
 export PYTHONPATH=$PWD
 torch=$(python3 -c 'import torch; print(torch.__path__[0])')
 
-c++ -std=c++20 -I include -isystem "$torch/include" -isystem "$torch/include/torch/csrc/api/include" \
+c++ -std=c++20 -DGRADSTEP_TEST_DATA="\"$GRADSTEP_TEST_DATA\"" -I include \
+  -isystem "$torch/include" -isystem "$torch/include/torch/csrc/api/include" \
   bindings/TorchOptimizerTest.cpp -o libtorch_tests libgtest_main.a libgtest.a -L gradstep -L "$torch/lib" \
   -Wl,-rpath,"$PWD/gradstep:$torch/lib" -Wl,--no-as-needed -ltorch -ltorch_cpu -lc10 -lgradstep_c -pthread &
 compiler=$!

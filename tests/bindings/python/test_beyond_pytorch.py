@@ -171,11 +171,72 @@ def test_schedule_free_shows_its_average_in_eval(device):
     for optimizer in (first, resumed):
         optimizer.eval()
         assert value.tolist() == pytest.approx([-2, -2])  # the mean of -1, -2 and -3
-        for call in (optimizer.step, optimizer.state_dict):
-            with pytest.raises(gradstep.Error, match="call train"):
-                call()
+        with pytest.raises(gradstep.Error, match="call train"):
+            optimizer.step()
         optimizer.train()
         assert torch.equal(value, trained)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16, torch.complex64])
+@pytest.mark.parametrize("order", ["weights first", "state first", "trained weights", "copied"])
+def test_state_saved_after_eval_resumes_as_the_unbroken_run(order, dtype, device):
+    def made():
+        params = parameters("", device, dtype)
+        groups = [{"params": params[:4]}, {"params": params[4:], "algorithm": "adamw"}]
+        return Optimizer(groups, "schedule_free_adamw", lr=0.1)
+
+    def load_weights():
+        for param, values in zip(params_of(resumed), weights, strict=True):
+            param.data.copy_(values)
+
+    unbroken, saver, resumed = made(), made(), made()
+    train(unbroken, range(8))
+    train(saver, range(4))
+    saver.eval()
+    saved = saver.state_dict()
+    copied, weights = copy.deepcopy((saver, params_of(saver)))
+    saver.train()
+    if order == "trained weights":
+        weights = params_of(saver)
+
+    train(resumed, range(2))
+    resumed.eval()
+    if order == "state first":
+        resumed.load_state_dict(saved)
+    load_weights()
+    if order != "state first":
+        resumed.load_state_dict(saved)
+    resumed = copied if order == "copied" else resumed
+    with pytest.raises(gradstep.Error, match="call train"):
+        resumed.step()
+    resumed.train()
+    for optimizer in (resumed, saver):
+        train(optimizer, range(4, 8))
+        torch.testing.assert_close(params_of(optimizer), params_of(unbroken), rtol=0, atol=0)
+
+
+def test_a_write_after_eval_is_kept_in_any_layout(device):
+    optimizer = Optimizer(parameters("", device), "schedule_free_adamw", lr=0.1)
+    train(optimizer, range(4))
+    expected = copy.deepcopy(params_of(optimizer))
+    optimizer.eval()
+    for param in params_of(optimizer)[:3] + expected[:3]:
+        param.data[1, 2] = 9
+    optimizer.train()
+    torch.testing.assert_close(params_of(optimizer), expected, rtol=0, atol=0)
+
+
+def test_tables_may_share_one_sparse_gradient():
+    tables = [
+        torch.nn.Embedding.from_pretrained(torch.zeros(3, 2), freeze=False, sparse=True)
+        for _ in range(2)
+    ]
+    optimizer = gradstep.torch.SGD([table.weight for table in tables], lr=1)
+    rows = torch.tensor([0, 2])
+    tables[0](rows).backward(torch.ones(2, 2))
+    tables[1].weight.grad = tables[0].weight.grad
+    optimizer.step()
+    assert [table.weight[:, 0].tolist() for table in tables] == [[-1, 0, -1]] * 2
 
 
 def test_a_table_is_stepped_by_its_rows_alone():

@@ -12,7 +12,7 @@ from gradstep._library import Error
 from gradstep.torch._engine import Engine
 from gradstep.torch._names import OPTIONAL_STATE, settings_of
 from gradstep.torch._slot import Group, Kind, storage_options
-from gradstep.torch._stepper import State, Stepper
+from gradstep.torch._stepper import State, Stepper, was_evaluating
 
 StateStorage = Literal["float", "bfloat16", "8-bit"]
 Rounding = Literal["master-copy", "stochastic"]
@@ -83,9 +83,11 @@ class Base(torch.optim.Optimizer):
             storage_options(kind.state_storage)
             trial.configure(kind.group, kind.algorithm, settings)
 
-    def _check_training(self) -> None:
+    def _train(self) -> None:
         if self._evaluating:
-            raise Error("the parameters hold the weights of eval(); call train() first")
+            with torch.no_grad():
+                self._stepper.train(self._groups())
+            self._evaluating = False
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         super().add_param_group(param_group)
@@ -113,7 +115,8 @@ class Base(torch.optim.Optimizer):
     @overload
     def step(self, closure: Callable[[], _Loss]) -> _Loss: ...
     def step(self, closure: Callable[[], _Loss] | None = None) -> _Loss | None:
-        self._check_training()
+        if self._evaluating:
+            raise Error("the parameters hold the weights of eval(); call train() first")
         loss = None
         if closure is not None:
             with torch.enable_grad():
@@ -130,19 +133,20 @@ class Base(torch.optim.Optimizer):
         self.grad_norm = None if report is None else report.grad_norm
         return loss
 
-    def state_dict(self) -> StateDict:
-        self._check_training()
-        return super().state_dict()
-
     def load_state_dict(self, state_dict: StateDict) -> None:
-        """As PyTorch's, but the state is copied, and keeps its precision."""
-        self._check_training()
+        """As PyTorch's, but the state is copied, and keeps its precision.
+
+        State that was saved after eval() goes with the weights of eval(), and so leaves the
+        optimizer evaluating.
+        """
         # Hooks just around PyTorch's own work hide the state from its casts.
         hidden: StateDict = {}
         before = self.param_groups
 
         def hide(_: torch.optim.Optimizer, final: StateDict) -> StateDict:
             hidden.update(final)
+            if not was_evaluating(final["state"]):
+                self._train()
             return final | {"state": {}}
 
         def put_back(_: torch.optim.Optimizer) -> None:
@@ -156,6 +160,7 @@ class Base(torch.optim.Optimizer):
             for key, entries in hidden["state"].items():
                 state[params.get(key, key)] = _copied(entries) if key in params else entries
             self.state = state
+            self._evaluating = was_evaluating(state)
 
         with (
             self.register_load_state_dict_pre_hook(hide),
@@ -164,7 +169,6 @@ class Base(torch.optim.Optimizer):
             super().load_state_dict(state_dict)
 
     def __getstate__(self) -> dict[str, Any]:
-        self._check_training()
         own = ("_options", "_made", "max_grad_norm", "_step_supports_amp_scaling")
         return super().__getstate__() | {key: vars(self)[key] for key in own if key in vars(self)}
 
@@ -172,6 +176,7 @@ class Base(torch.optim.Optimizer):
         # load_state_dict() passes only the state and the groups.
         self._stepper = Stepper((vars(self) | state)["_options"])
         self.state = state["state"]
+        self._evaluating = was_evaluating(state["state"])
         super().__setstate__({key: value for key, value in state.items() if key != "state"})
 
 

@@ -23,8 +23,6 @@ class Optimizer(Base):
     A group may name another "algorithm", and then starts from that one's own defaults.
     """
 
-    _step_supports_amp_scaling = True
-
     def __init__(
         self,
         params: ParamsT,
@@ -64,14 +62,11 @@ class Optimizer(Base):
 
     def eval(self) -> None:
         """Puts a schedule-free group's averaged weights in its parameters."""
-        self._switch(evaluating=True)
+        if not self._evaluating:
+            with torch.no_grad():
+                self._stepper.eval(self._groups())
+            self._evaluating = True
 
     def train(self) -> None:
-        """Gives the parameters back the very bits that they had."""
-        self._switch(evaluating=False)
-
-    def _switch(self, evaluating: bool) -> None:
-        if evaluating != self._evaluating:
-            with torch.no_grad():
-                self._stepper.switch(self._groups(), "eval" if evaluating else "train")
-            self._evaluating = evaluating
+        """Gives the parameters back their very bits, but keeps what was written since eval()."""
+        self._train()

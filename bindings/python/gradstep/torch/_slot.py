@@ -154,6 +154,14 @@ class Slot:
             return numbers.view(*self.shape[:-2], 1, self.shape[-1])
         return numbers
 
+    def view(self, state: str) -> Tensor | None:
+        """The state itself, unless no tensor can view it."""
+        with torch.inference_mode(False):
+            numbers = self.engine.state(self.name, state)
+            if numbers is None or (self.dtype.is_complex and numbers.dtype is torch.bfloat16):
+                return None
+            return self._as_pytorch_has_it(state, numbers)
+
     def publish(self, entries: Mapping[str, Any]) -> dict[str, Any]:
         """`entries`, with views of the state in place of what it was taken from."""
         takes_noise = self.engine.rounds_stochastically or self.kind.state_storage is not None
@@ -161,10 +169,9 @@ class Slot:
         with torch.inference_mode(False):
             if self.kind.algorithm not in UNCOUNTED or takes_noise:
                 self._shown["step"] = torch.frombuffer(self.count, dtype=torch.float32).view(())
-            for key, state in self._keys.items():
-                numbers = self.engine.state(self.name, state)
-                if numbers is not None and not (self.dtype.is_complex and numbers.itemsize == 2):
-                    self._shown[key] = self._as_pytorch_has_it(state, numbers)
+        for key, state in self._keys.items():
+            if (numbers := self.view(state)) is not None:
+                self._shown[key] = numbers
         self._fingerprints = {key: _fingerprint(entry) for key, entry in self._shown.items()}
         others = {key: entries[key] for key in entries.keys() - self._keys.keys() - {"master"}}
         return others | self._shown
@@ -231,12 +238,16 @@ class Slot:
         in_use.append(laid_out.clone() if shares else laid_out)
         return describe(in_use[-1])
 
-    def set_rows(self, grad: Tensor, in_use: list[Tensor]) -> None:
+    def set_rows(self, grad: Tensor, seen: set[int], in_use: list[Tensor]) -> None:
         if grad.sparse_dim() != 1:
             grad = grad.to_dense().to_sparse(1)
         rows = grad._indices().contiguous()
         values = grad._values().resolve_conj().contiguous()
         values = torch.view_as_real(values) if values.is_complex() else values
+        # Autograd gives embeddings that are added together one gradient.
+        if (address := values.untyped_storage().data_ptr()) in seen:
+            values = values.clone()
+        seen.add(address)
         in_use += rows, values
         self.engine.call(
             "set_sparse_grad", self.name, byref(describe(rows)), byref(describe(values))

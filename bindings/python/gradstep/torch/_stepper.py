@@ -13,6 +13,12 @@ from gradstep.torch._routine import Routine
 from gradstep.torch._slot import Group, Slot
 
 State = defaultdict[Tensor, Any]
+#: From eval() to train(), this key of a parameter's state has the values that eval() replaced.
+_TRAINING = "training"
+
+
+def was_evaluating(state: Mapping[Any, Any]) -> bool:
+    return any(isinstance(entries, Mapping) and _TRAINING in entries for entries in state.values())
 
 
 class Stepper:
@@ -31,6 +37,7 @@ class Stepper:
         self._slots: dict[int, Slot] = {}
         self._engines: dict[torch.device, Engine] = {}
         self._names_given: set[bytes] = set()
+        self._engines_evaluate = False
 
     @property
     def state(self) -> State:
@@ -165,7 +172,7 @@ class Stepper:
                 slot.load_copy()
                 slot.grad_address = -1
                 if slot.is_table:
-                    slot.set_rows(grad, in_use)
+                    slot.set_rows(grad, seen, in_use)
                 else:
                     moved.append((slot, slot.dense_gradient(grad, in_use), -1))
             if slot.is_narrow:
@@ -228,22 +235,55 @@ class Stepper:
         torch.autograd.graph.increment_version([slot.param for slot in active])
         return report
 
-    def switch(self, groups: Sequence[Group], function: str) -> None:
-        """Calls the engines' "eval" or "train"."""
-        if function == "eval":
-            slots = self._prepare(groups)
-            for slot in slots:
-                slot.engine.set_grads([slot.name], [None])  # its memory may have been freed
-                slot.grad_address = None
-            for slot in slots + self._add_new(groups, with_state=True):
-                slot.load_copy()
-                slot.engine.call("sync_from_values", slot.name)
-        else:
-            for slot in self._slots.values():
-                if not slot.is_as_added() or not slot.follow():
-                    raise Error("a parameter has changed its type, shape or device since eval()")
+    def eval(self, groups: Sequence[Group]) -> None:
+        slots = self._prepare(groups)
+        for slot in slots:
+            slot.engine.set_grads([slot.name], [None])  # its memory may have been freed
+            slot.grad_address = None
+        for slot in slots + self._add_new(groups, with_state=True):
+            slot.load_copy()
+            slot.engine.call("sync_from_values", slot.name)
+        self._switch("eval")
+        for slot in self._slots.values():
+            if _TRAINING in slot.engine.state_names(slot.name):
+                self._state[slot.param] = self._state[slot.param] | {_TRAINING: slot.view(_TRAINING)}
+
+    def train(self, groups: Sequence[Group]) -> None:
+        if not self._engines_evaluate:
+            self._repeat_eval(groups)
+        for slot in self._slots.values():
+            if not slot.is_as_added() or not slot.follow():
+                raise Error("a parameter has changed its type, shape or device since eval()")
+            slot.load_copy()
+        self._switch("train")
+        for param, entries in self._replaced().items():
+            # A state_dict may hold the old entries, so they are not changed.
+            self._state[param] = {key: entries[key] for key in entries if key != _TRAINING}
+
+    def _replaced(self) -> dict[Tensor, dict[str, Any]]:
+        return {key: each for key, each in self._state.items() if was_evaluating({key: each})}
+
+    def _repeat_eval(self, groups: Sequence[Group]) -> None:
+        """Brings the engines to where they were when the state was saved.
+
+        Where the parameters hold neither set of that state's weights, train() keeps them.
+        """
+        trained = {param: each[_TRAINING] for param, each in self._replaced().items()}
+        held = {param: param.detach().clone() for param in trained}
+        try:
+            for param, values in trained.items():
+                param.copy_(values)
+            self.eval(groups)
+            for param, values in trained.items():
+                held[param] = held[param].where(held[param] != values.to(param), param)
+        finally:
+            for param, values in held.items():
+                param.copy_(values)
+
+    def _switch(self, function: str) -> None:
         for engine in self._engines.values():
             engine.call(function)
+        self._engines_evaluate = function == "eval"
         for slot in self._slots.values():
             slot.store_copy()
         torch.autograd.graph.increment_version([slot.param for slot in self._slots.values()])
