@@ -22,13 +22,14 @@ concept HoldsOnlyNumbers = std::is_trivially_copyable_v<F> && requires {
 };
 
 /// Whether it has a reference member, as a lambda with [&] has. Each clause alone holds for some
-/// other types too.
+/// other types too. Assignment is looked at last, since GCC then stops taking a lambda for
+/// trivially copyable.
 template <class F>
 inline constexpr bool kHoldsReference = [] {
-  if constexpr (std::is_standard_layout_v<F> || std::is_copy_assignable_v<F>) {
+  if constexpr (std::is_standard_layout_v<F> || HoldsOnlyNumbers<F>) {
     return false;
   } else {
-    return !HoldsOnlyNumbers<F>;
+    return !std::is_copy_assignable_v<F>;
   }
 }();
 

@@ -13,6 +13,8 @@ FileKind kindOf(const InputFile& file) {
   file.read(0, std::as_writable_bytes(std::span(bytes.data(), head.size())));
   uint64_t length = 0;
   std::memcpy(&length, bytes.data(), sizeof(length));
+  // Without a time stamp, gzip's first bytes also read as a header's length.
+  if (head.starts_with("\x1f\x8b\x08") && bytes[sizeof(length)] != '{') return FileKind::kGzip;
   if (head.empty() || (head.size() >= sizeof(length) && length <= kMostHeaderBytes))
     return FileKind::kUnknown;
 
@@ -20,7 +22,6 @@ FileKind kindOf(const InputFile& file) {
   if (head.starts_with("PK\3\4") || (head[0] == '\x80' && bytes[1] >= 2 && bytes[1] <= 5))
     return FileKind::kPickle;
   if (head.starts_with("version https://git-lfs")) return FileKind::kLfsPointer;
-  if (head.starts_with("\x1f\x8b")) return FileKind::kGzip;
   // With a byte-order mark, or else with a zero in every other byte.
   const auto alternates = [&](size_t first) {
     return bytes[first] == 0 && bytes[first + 2] == 0 && bytes[first + 4] == 0 &&

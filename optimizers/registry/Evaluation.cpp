@@ -43,7 +43,9 @@ void listEditedRows(std::string_view function, const Parameter& table) {
       if (rows.empty() || rows.back() != row) rows.push_back(row);
     }
   });
-  table.table->forCatchUp.put(function, 0, rowView(rows.data(), rows.size(), ElementType::kInt64));
+  RowList& list = table.table->forCatchUp;
+  rows.empty() ? list.clear()
+               : list.put(function, 0, rowView(rows.data(), rows.size(), ElementType::kInt64));
 }
 
 /// Copies the edited elements into the values in training, and starts their averages afresh.
