@@ -114,16 +114,17 @@ static void changesReachWhatTheyNameAndNoMore(void) {
 }
 
 static void tablesTakeRowsAndGrow(void) {
-  float w[] = {0, 0, 0}, g[] = {1, 2};
+  float w[] = {0, 0, 0}, g[] = {1, 2}, more[] = {1, 2};
   int32_t rows[] = {1, 1}, sources[] = {0, 1, -1};
   const DLTensor table = floats(w, 2, SIZES(2, 1)), grown = floats(w, 2, SIZES(3, 1));
   const DLTensor gradRows = floats(g, 2, SIZES(2, 1)), at = indices(rows, SIZES(2));
-  const DLTensor from = indices(sources, SIZES(3));
+  const DLTensor moreRows = floats(more, 2, SIZES(2, 1)), from = indices(sources, SIZES(3));
   gradstep_optimizer* optimizer =
       made("sparse_momentum", LIST({"learningRate", 1}, {"momentum", 0.5}));
   OK(gradstep_add(optimizer, "table", &table, NULL, NULL, LIST({"sparse", 1})));
   OK(gradstep_set_sparse_grad(optimizer, "table", &at, &gradRows));
-  OK(gradstep_add_sparse_grad(optimizer, "table", &at, &gradRows));
+  REFUSED(gradstep_add_sparse_grad(optimizer, "table", &at, &gradRows), "borrowed");
+  OK(gradstep_add_sparse_grad(optimizer, "table", &at, &moreRows));
   OK(gradstep_step(optimizer, NULL, NULL));
   OK(gradstep_resize(optimizer, "table", &grown, NULL, &from));
   OK(gradstep_step(optimizer, NULL, NULL));

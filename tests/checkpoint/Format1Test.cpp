@@ -80,7 +80,8 @@ class DecayedRun {
   explicit DecayedRun(const std::string& name)
       : name_(name), file_(contentsOf(dataPath("format-1") / (name + ".safetensors"))) {}
 
-  void step(const Format1Model& model, double clip, int number) {
+  /// `scale` unscales and clips the gradients.
+  void step(const Format1Model& model, double scale, double rate, int number) {
     const bool centred = name_.starts_with("rmsprop");
     if (!centred && name_ != "adagrad" && name_ != "decayed_adagrad") return;
     for (const std::string tensor : {"weight", "double", "half", "late", "unstepped"}) {
@@ -93,13 +94,13 @@ class DecayedRun {
       Values& squares = state(centred ? "meanSquare" : "accum");
       const bool isFirst = tensor == "unstepped" && number == Format1Model::kSavedAt + 1;
       for (size_t i = 0; i < w.size(); ++i) {
-        const double g = clip * gradient[i] + 0.05 * w[i];
+        const double g = scale * gradient[i] + 0.05 * w[i];
         squares[i] =
             name_ == "adagrad" || isFirst ? squares[i] + g * g : 0.8 * squares[i] + 0.2 * g * g;
         const double mean = centred ? state("mean")[i] = 0.8 * state("mean")[i] + 0.2 * g : 0;
         tail(w[i], g, name_ == "rmsprop-momentum" ? state("m")[i] : none[i],
-             1 / std::sqrt(squares[i] - mean * mean + 0.01), tensor == "double" ? 0.05 : 0.1, 0.6,
-             0);
+             1 / std::sqrt(squares[i] - mean * mean + 0.01), tensor == "double" ? rate / 2 : rate,
+             0.6, 0);
       }
       at(tensor) = w;
     }
@@ -132,8 +133,11 @@ TYPED_TEST(Format1, EveryAlgorithmLoadsExactlyAndGoesOnAsItWouldHave) {
 
     DecayedRun decayed(run.name);
     for (int step = Format1Model::kSavedAt + 1; step <= Format1Model::kLastStep; ++step) {
-      const double norm = model.step(step).gradNorm();
-      decayed.step(model, std::min(1.0, 2 / norm), step);
+      // The release's own results, for the tensors without decay, vouch for these three numbers.
+      const double lossScale = model.optimizer.lossScale();
+      const StepReport report = model.step(step);
+      decayed.step(model, std::min(1.0, 2 / report.gradNorm()) / lossScale, report.learningRate(),
+                   step);
     }
     model.optimizer.catchUp();
     expectTensorsOf(run.name + ".later.safetensors", model.optimizer, false, decayed.tensors());

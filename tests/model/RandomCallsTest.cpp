@@ -178,6 +178,14 @@ class Run {
         below(2) == 0 ? Schedule::exponential(gamma) : Schedule::custom(1400, factor);
     const std::string name = anyOf(plain_.groups);
     const bool own = below(3) == 0;
+    const auto follows = [&](const auto& each) {
+      return !plain_.groups.at(each.second.group).gamma;
+    };
+    if (!own && !plain_.tensors.empty() &&
+        std::none_of(plain_.tensors.begin(), plain_.tensors.end(), follows)) {
+      EXPECT_TRUE(refuses([&] { optimizer_->setSchedule(schedule); }, {"no tensor"}));
+      return;
+    }
     own ? optimizer_->setSchedule(name, schedule) : optimizer_->setSchedule(schedule);
     own ? void(plain_.groups[name].gamma = gamma) : void(plain_.gamma = gamma);
   }

@@ -129,11 +129,11 @@ TEST(GpuCosts, RowsOnTheDeviceAndNewRatesNeedNoWait) {
   Optimizer optimizer("sparse_momentum", 0.1);
   optimizer.addSparse("table", P::zeros(1000, 8));
   const auto rows = rowsOf({5, 900, 5}, Device::gpu());
-  const BaseMatrix gradRows = P::filled(3, 8, 1);
+  const BaseMatrix gradRows = P::filled(3, 8, 1), moreRows = gradRows.clone();
   EXPECT_GT(launchesWithoutWaiting([&] {
               optimizer.catchUp("table", rows);
               optimizer.setSparseGrad("table", rows, gradRows);
-              optimizer.addSparseGrad("table", rows, gradRows);
+              optimizer.addSparseGrad("table", rows, moreRows);
               optimizer.setLearningRate(0.2);
               optimizer.step({.maxGradNorm = 1});
             }),
