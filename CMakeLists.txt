@@ -8,11 +8,13 @@ option(GRADSTEP_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(GRADSTEP_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(GRADSTEP_BENCHMARKS "Build the benchmarks" OFF)
 option(GRADSTEP_FUZZ "Build the fuzzer, with Clang" OFF)
+option(GRADSTEP_UNITY "Compile neighbouring sources together, which is quicker" ON)
 option(GRADSTEP_WERROR "Treat warnings as errors" OFF)
 
 include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
 include(cmake/Flags.cmake)
+include(cmake/Unity.cmake)
 
 # Users write <gradstep/...>, and no bare utils/ or matrix/ may land on their include path.
 set(include_root ${PROJECT_BINARY_DIR}/include)
@@ -30,6 +32,15 @@ file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS utils/*.cu matrix/*.cu optimize
 file(GLOB_RECURSE optimizer_sources optimizers/*.cpp optimizers/*.cu)
 set_property(SOURCE ${optimizer_sources} PROPERTY COMPILE_OPTIONS ${never_fuse})
 set_property(SOURCE ${rule_kernels} APPEND PROPERTY COMPILE_OPTIONS ${flush_on_gpu})
+
+# No step spends its time in the last two.
+set(briefly $<$<NOT:$<CONFIG:Debug>>:-O1>)
+gradstep_join(host_sources Matrix.cpp "/(utils(/detail)?|matrix(/detail)?)/[^/]*$")
+gradstep_join(host_sources MatrixCpu.cpp "/matrix/cpu/[^/]*$")
+gradstep_join(host_sources Step.cpp "/optimizers/((cpu|step|storage)/[^/]*|Updates.cpp)$" ${never_fuse})
+gradstep_join(host_sources Model.cpp
+  "/optimizers/((model|sharding)/[^/]*|algorithm/Declaration.cpp|[^U/][^/]*)$" ${never_fuse} ${briefly})
+gradstep_join(host_sources Checkpoint.cpp "/optimizers/checkpoint/[^/]*$" ${never_fuse} ${briefly})
 
 # Everything but the GPU back end. The tests link it to an emulated GPU as well.
 add_library(gradstep_host OBJECT ${host_sources})

@@ -4,7 +4,7 @@
 set(never_fuse $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>
   $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-ffp-contract=off> $<$<COMPILE_LANGUAGE:CUDA>:-fmad=false>)
 set(flush_on_gpu $<$<COMPILE_LANGUAGE:CUDA>:-ftz=true>)
-set(rule_kernels optimizers/cuda/BuiltIn.cu optimizers/cuda/Updates.cu)
+set(rule_kernels optimizers/cuda/BuiltIn.cu)
 
 # For all of the project's own targets, and none of a user's.
 function(gradstep_warnings target)
@@ -40,7 +40,9 @@ function(gradstep_library_flags target)
   # Clang would otherwise fuse a product and a sum only within one expression.
   target_compile_options(${target} PRIVATE
     $<$<NOT:$<CONFIG:Debug>>:-O3> $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=fast>)
+  # GCC would clear and copy a step's tables by `rep`, whose start takes longer than a small update.
   if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
-    target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,Clang>:-fveclib=libmvec>)
+    target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,Clang>:-fveclib=libmvec>
+      $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-mstringop-strategy=libcall>)
   endif()
 endfunction()

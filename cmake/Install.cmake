@@ -9,7 +9,6 @@ install(DIRECTORY utils matrix optimizers DESTINATION ${header_dir}
   FILES_MATCHING PATTERN *.h PATTERN *.cuh)
 install(FILES optimizers/gradstep.h optimizers/Rule.h bindings/libtorch/TorchOptimizer.h
   DESTINATION ${header_dir})
-install(FILES bindings/Untyped.h DESTINATION ${header_dir}/bindings)
 install(FILES bindings/libtorch/AnyOptions.h bindings/libtorch/Options.h bindings/libtorch/Slot.h
   DESTINATION ${header_dir}/bindings/libtorch)
 

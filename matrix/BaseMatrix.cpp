@@ -235,7 +235,7 @@ void BaseMatrixT<T>::print(std::ostream& out) const {
   const BaseMatrixT host = toCpu();
   for (size_t row = 0; row < getHeight(); ++row) {
     for (size_t col = 0; col < getWidth(); ++col) {
-      out << (col > 0 ? " " : "") << host.getData()[row * host.getStride() + col];
+      out << (col > 0 ? " " : "") << +host.getData()[row * host.getStride() + col];
     }
     out << '\n';
   }
@@ -260,6 +260,8 @@ template class BaseMatrixT<double>;
   template void BaseMatrixT<T>::rowSums(const BaseMatrixT&);     \
   template void BaseMatrixT<T>::colSums(const BaseMatrixT&)
 
+GRADSTEP_INSTANTIATE_STORAGE(uint8_t);
+GRADSTEP_INSTANTIATE_STORAGE(int16_t);
 GRADSTEP_INSTANTIATE_STORAGE(int32_t);
 GRADSTEP_INSTANTIATE_STORAGE(int64_t);
 GRADSTEP_INSTANTIATE_STORAGE(bfloat16);

@@ -10,6 +10,9 @@ namespace gradstep {
 
 using real = float;
 
+/// A handle to a matrix of any element type. Every BaseMatrixT is one.
+using detail::AnyMatrix;
+
 /// How mul() forms scaleAB * op(a) * op(b) + scaleThis * this.
 struct MulOptions {
   bool transposeA = false;
@@ -24,8 +27,9 @@ struct MulOptions {
 /// The shape and device getters come from the base class.
 template <class T>
 class BaseMatrixT : public detail::AnyMatrix {
-  static_assert(Floating<T> || RowIndex<T>,
-                "elements are float, double, bfloat16, float16, int32_t or int64_t");
+  static_assert(
+      Floating<T> || Whole<T>,
+      "elements are float, double, bfloat16, float16, int64_t, int32_t, int16_t or uint8_t");
 
  public:
   using value_type = T;

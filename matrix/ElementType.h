@@ -21,9 +21,22 @@ concept Floating = Real<T> || std::same_as<T, bfloat16> || std::same_as<T, float
 template <class T>
 concept RowIndex = std::same_as<T, int32_t> || std::same_as<T, int64_t>;
 
-namespace detail {
+/// The types of whole numbers. The two narrow ones hold the parts of compact state.
+template <class T>
+concept Whole = RowIndex<T> || std::same_as<T, int16_t> || std::same_as<T, uint8_t>;
 
-enum class ElementType : uint8_t { kFloat, kDouble, kBfloat16, kFloat16, kInt32, kInt64 };
+enum class ElementType : uint8_t {
+  kFloat,
+  kDouble,
+  kBfloat16,
+  kFloat16,
+  kInt32,
+  kInt64,
+  kInt16,
+  kUint8
+};
+
+namespace detail {
 
 template <class T>
 inline constexpr ElementType kTypeOf = std::same_as<T, float>      ? ElementType::kFloat
@@ -31,16 +44,19 @@ inline constexpr ElementType kTypeOf = std::same_as<T, float>      ? ElementType
                                        : std::same_as<T, bfloat16> ? ElementType::kBfloat16
                                        : std::same_as<T, float16>  ? ElementType::kFloat16
                                        : std::same_as<T, int32_t>  ? ElementType::kInt32
+                                       : std::same_as<T, int16_t>  ? ElementType::kInt16
+                                       : std::same_as<T, uint8_t>  ? ElementType::kUint8
                                                                    : ElementType::kInt64;
 
 GRADSTEP_HD constexpr bool is16Bit(ElementType type) {
   return type == ElementType::kBfloat16 || type == ElementType::kFloat16;
 }
 
-constexpr bool isFloating(ElementType type) { return type < ElementType::kInt32; }
+GRADSTEP_HD constexpr bool isFloating(ElementType type) { return type < ElementType::kInt32; }
 
 GRADSTEP_HD constexpr size_t sizeOf(ElementType type) {
-  if (is16Bit(type)) return 2;
+  if (is16Bit(type) || type == ElementType::kInt16) return 2;
+  if (type == ElementType::kUint8) return 1;
   return type == ElementType::kDouble || type == ElementType::kInt64 ? 8 : 4;
 }
 
@@ -50,7 +66,8 @@ GRADSTEP_HD constexpr ElementType arithmeticType(ElementType type) {
 }
 
 constexpr const char* nameOf(ElementType type) {
-  constexpr const char* kNames[] = {"float", "double", "bfloat16", "float16", "int32", "int64"};
+  constexpr const char* kNames[] = {"float", "double", "bfloat16", "float16",
+                                    "int32", "int64",  "int16",    "uint8"};
   return kNames[static_cast<size_t>(type)];
 }
 

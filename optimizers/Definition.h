@@ -5,7 +5,7 @@
 #include <string_view>
 #include <variant>
 
-#include "gradstep/optimizers/Algorithms.h"
+#include "gradstep/optimizers/Algorithm.h"
 #include "gradstep/utils/detail/Domain.h"
 
 // The words in which an algorithm is defined. docs/own-algorithm.md shows how.
@@ -57,8 +57,6 @@ struct State {
   bool wide = false;
   /// A setting that takes the place of `start`.
   std::string_view startFrom{};
-  /// Whether this last state per element is so seldom kept that a GPU should have kernels without.
-  bool rare = false;
   /// Whether 8 bits are too coarse for it, so that StateStorage::k8Bit gives it bfloat16.
   bool fine = false;
   /// Another state. While that is kept, this one is `fine` too.
@@ -79,14 +77,6 @@ struct TensorNorms {
   double direction;
   /// Divide a norm by this to have a root mean square.
   double rootOfCount;
-};
-
-/// What becomes of the rows of a sparse table that a step does not touch.
-enum class SparseRows {
-  kRefused,
-  kLazy,     ///< nothing
-  kTracked,  ///< the rule is told of their idle steps when it next meets them
-  kLagging,  ///< the same, and catchUp() has it meet them with a gradient and a rate of 0
 };
 
 /// The numbers that vary from step to step, tensor to tensor, or row to row.
@@ -144,9 +134,6 @@ struct DefinitionBase {
   static size_t scratchFor(size_t /*height*/, size_t /*width*/) { return 0; }
   /// A state per element. Optimizer::eval() adds evalWeight() times this to the weights.
   static constexpr std::string_view kEvalState{};
-  /// Whether the CPU gets five more loops, which convert the common storages in registers. They
-  /// are faster, give the same bits, and take a second to compile.
-  static constexpr bool kFusesStorage = false;
 };
 
 // Parts for rules.

@@ -1,11 +1,10 @@
-// Making an Optimizer, and stepping it. Its other calls are in registry/ and checkpoint/.
-
 #include "gradstep/optimizers/Optimizer.h"
 
-#include "gradstep/optimizers/registry/Limits.h"
-#include "gradstep/optimizers/registry/Registry.h"
-#include "gradstep/optimizers/step/WholeMatrix.h"
-#include "gradstep/utils/Threads.h"
+#include "gradstep/optimizers/checkpoint/Checkpoint.h"
+#include "gradstep/optimizers/model/Limits.h"
+#include "gradstep/optimizers/model/Model.h"
+#include "gradstep/optimizers/model/StateAccess.h"
+#include "gradstep/utils/detail/Utf8.h"
 
 namespace gradstep {
 
@@ -13,170 +12,307 @@ using namespace detail;
 
 namespace {
 
-constexpr std::string_view kStep = "Optimizer::step";
-
-StepRequest requestFor(const StepOptions& options, bool hasScaler) {
-  const StepRequest request{.takeNorm = hasScaler || options.maxGradNorm || options.lossScale,
-                            .useScaler = hasScaler,
-                            .zeroGrad = options.zeroGrad,
-                            .maxGradNorm = options.maxGradNorm.value_or(kInfinity<double>),
-                            .lossScale = options.lossScale.value_or(1)};
-  if (!(request.maxGradNorm >= kAboveZero)) {
-    fail(kStep, {"maxGradNorm must be above 0, but is ", request.maxGradNorm});
-  }
-  checkScalar(kStep, "lossScale", request.lossScale, kLossScale);
-  return request;
-}
-
-void takeDueMasters(Registry& registry) {
-  const Device device = registry.tables.device();
-  // A graph would repeat the copy at every replay.
-  const bool capturing = memoryOf(device).capturing(device);
-  const auto isDue = [](const Parameter& parameter) {
-    return parameter.master != Master::kTaken && (parameter.hasGrad || parameter.table);
-  };
-  for (const Parameter& parameter : registry.parameters) {
-    if (!capturing || !isDue(parameter) || parameter.master == Master::kDueButSynced) continue;
-    fail(kStep, {"call syncFromValues() before capturing the first step on 16-bit values"});
-  }
-  for (Parameter& parameter : registry.parameters) {
-    if (!isDue(parameter)) continue;
-    if (!capturing) parameter.syncMaster();
-    parameter.master = Master::kTaken;
-  }
-  registry.anyMasterDue = false;
-}
-
-/// Sorts the rows given for each table, and uses them up.
-std::span<const SparseGrad> takeSparseGrads(Registry& registry) {
-  registry.sparseGrads.clear();
-  for (Parameter* parameter : registry.sparse) {
-    const View rows = parameter->gradRows(parameter->table->forStep.size());
-    registry.sparseGrads.push_back(parameter->table->forStep.sort(parameter->index, rows));
-    parameter->dropRows();
-  }
-  return registry.sparseGrads;
-}
-
-void run(const Registry& registry, const Step& step) {
-  stepBackendOf(step.device).step(step);
-  for (const Batch& stack : step.stacks) {
-    stepStack(step, stack, registry.groups[step.hostTensors[stack.tensors.begin].group].algorithm);
-  }
-}
-
-/// Each rank steps its share of every tensor, on the mean of the ranks' gradients.
-void runSharded(Registry& registry, Step step) {
-  std::vector<SharedView>& views = registry.sharedViews;
-  views.clear();
-  for (Parameter& parameter : registry.parameters) {
-    if (!parameter.hasGrad) continue;
-    parameter.sameOnAllRanks = true;
-    views.push_back({viewOf(parameter.grad), parameter.placement, parameter.gradForStep()});
-  }
-  step.transport = registry.transport.get();
-  step.transport->average(views);
-
-  // The step sees only the means, so the caller's gradients are cleared here.
-  const bool zeroGrad = std::exchange(step.request.zeroGrad, false);
-  views.clear();
-  for (const Parameter& parameter : registry.parameters) {
-    if (!parameter.hasGrad) continue;
-    views.push_back({viewOf(parameter.value), parameter.placement});
-    if (!zeroGrad) continue;
-    visitFloating(viewOf(parameter.grad).type,
-                  [&]<class T>(T) { BaseMatrixT<T>(parameter.grad).zero(); });
-  }
-  run(registry, step);
-  step.transport->share(views);
+void checkDefaultIsUsed(std::string_view function, const Model& model) {
+  model.checkReachesTensors(function, "the group \"default\" has none",
+                            [](const Group& group) { return group.name == kDefaultGroup; });
 }
 
 }  // namespace
 
 Optimizer::Optimizer(const Algorithm& algorithm, const OptimizerOptions& options)
-    : registry_(std::make_shared<Registry>(algorithm, options, 1)) {}
+    : model_(std::make_shared<Model>(algorithm, options, std::make_shared<Ranks>())) {}
 
 Optimizer::Optimizer(std::string_view algorithm, double learningRate,
                      const OptimizerOptions& options)
     : Optimizer(Algorithm(algorithm, learningRate), options) {}
 
-Optimizer::Optimizer(FunctionRef<Algorithm()> choose, const OptimizerOptions& options,
-                     std::unique_ptr<Transport> transport) {
-  transport->together(
-      [&] { registry_ = std::make_shared<Registry>(choose(), options, transport->size()); }, {});
-  registry_->transport = std::move(transport);
-}
-
 Optimizer::Optimizer(Optimizer&& other) noexcept = default;
 Optimizer& Optimizer::operator=(Optimizer&& other) noexcept = default;
 Optimizer::~Optimizer() = default;
 
-Registry& Optimizer::registry() const {
-  if (!registry_) fail("Optimizer", {"this optimizer has been moved from"});
-  return *registry_;
+Model& Optimizer::model() const {
+  if (!model_) fail("Optimizer", {"this optimizer has been moved from"});
+  return *model_;
 }
+
+// Groups.
+
+void Optimizer::addGroup(std::string_view name, const Algorithm& algorithm) {
+  model().groups.add("Optimizer::addGroup", name, algorithm);
+}
+
+std::vector<std::string> Optimizer::groupNames() const {
+  std::vector<std::string> names;
+  for (const Group& group : model().groups) names.push_back(group.name);
+  return names;
+}
+
+const Algorithm& Optimizer::algorithm(std::string_view group) const {
+  return model().groups.named("Optimizer", group).algorithm;
+}
+
+void Optimizer::setSettings(std::string_view group, const Algorithm& settings) {
+  constexpr std::string_view kName = "Optimizer::setSettings";
+  model().changeSettings(kName, model().groups.named(kName, group), settings);
+}
+
+void Optimizer::setSettings(const Algorithm& settings) {
+  checkDefaultIsUsed("Optimizer::setSettings", model());
+  setSettings(kDefaultGroup, settings);
+}
+
+void Optimizer::setLearningRate(std::string_view group, double learningRate) {
+  constexpr std::string_view kName = "Optimizer::setLearningRate";
+  const Group& named = model().groups.named(kName, group);
+  model().changeSettings(kName, named, withLearningRate(kName, named.algorithm, learningRate));
+}
+
+void Optimizer::setLearningRate(double learningRate) {
+  checkDefaultIsUsed("Optimizer::setLearningRate", model());
+  setLearningRate(kDefaultGroup, learningRate);
+}
+
+const Schedule& Optimizer::schedule() const { return model().groups.schedule(); }
+
+const Schedule& Optimizer::schedule(std::string_view group) const {
+  return model().groups.scheduleOf(model().groups.named("Optimizer::schedule", group));
+}
+
+void Optimizer::setSchedule(const Schedule& schedule) {
+  constexpr std::string_view kName = "Optimizer::setSchedule";
+  model().checkReachesTensors(kName, "each one's group has a schedule of its own",
+                              [](const Group& group) { return !group.schedule; });
+  model().groups.setSchedule(schedule, model().tables.place(kName, schedule));
+}
+
+void Optimizer::setSchedule(std::string_view group, const Schedule& schedule) {
+  constexpr std::string_view kName = "Optimizer::setSchedule";
+  const Group& named = model().groups.named(kName, group);
+  model().groups.setSchedule(named, schedule, model().tables.place(kName, schedule));
+}
+
+// Parameters.
+
+void Optimizer::add(std::string_view name, const AnyMatrix& value, const AnyMatrix& grad,
+                    const ParameterOptions& options) {
+  model().add("Optimizer::add", name, Parameter::Kind::kDense, value, &grad, options);
+}
+
+void Optimizer::addWithoutGrad(std::string_view name, const AnyMatrix& value,
+                               const ParameterOptions& options) {
+  model().add("Optimizer::add", name, Parameter::Kind::kDense, value, nullptr, options);
+}
+
+void Optimizer::addSparse(std::string_view name, const AnyMatrix& table,
+                          const ParameterOptions& options) {
+  model().add("Optimizer::addSparse", name, Parameter::Kind::kSparse, table, nullptr, options);
+}
+
+void Optimizer::setValue(std::string_view name, const AnyMatrix& value) {
+  model().parameters.setValue("Optimizer::setValue", name, value);
+}
+
+void Optimizer::remove(std::string_view name) {
+  constexpr std::string_view kName = "Optimizer::remove";
+  if (model().parameters.removeBuffer(name)) return;
+  model().averaging.checkTraining(kName);
+  model().parameters.remove(model().parameters.named(kName, name));
+}
+
+void Optimizer::resize(std::string_view name, const AnyMatrix& value, const AnyMatrix& grad,
+                       const AnyMatrix& rows) {
+  model().averaging.checkTraining("Optimizer::resize");
+  model().parameters.resize("Optimizer::resize", name, value, &grad, rows);
+}
+
+void Optimizer::resize(std::string_view name, const AnyMatrix& value, const AnyMatrix& rows) {
+  model().averaging.checkTraining("Optimizer::resize");
+  model().parameters.resize("Optimizer::resize", name, value, nullptr, rows);
+}
+
+std::vector<std::string> Optimizer::parameterNames() const {
+  std::vector<std::string> names;
+  for (const Parameter& parameter : model().parameters) names.push_back(parameter.name());
+  return names;
+}
+
+bool Optimizer::isSparse(std::string_view name) const {
+  return model().parameters.named("Optimizer::isSparse", name).isSparse();
+}
+
+ParameterOptions Optimizer::options(std::string_view name) const {
+  const Parameter& parameter = model().parameters.named("Optimizer::options", name);
+  ParameterOptions result = parameter.options();
+  result.group = parameter.group().name;
+  return result;
+}
+
+void Optimizer::setOptions(std::string_view name, const OptionChanges& changes) {
+  constexpr std::string_view kName = "Optimizer::setOptions";
+  const Parameter& parameter = model().parameters.named(kName, name);
+  model().parameters.takeOptions(parameter, parameter.changedOptions(kName, changes));
+}
+
+// State.
+
+AnyMatrix Optimizer::state(std::string_view name, std::string_view stateName,
+                           ElementType type) const {
+  constexpr std::string_view kName = "Optimizer::state";
+  return stateOfType(kName, model().parameters.named(kName, name), stateName, type);
+}
+
+AnyMatrix Optimizer::anyState(std::string_view name, std::string_view stateName) const {
+  constexpr std::string_view kName = "Optimizer::state";
+  return model().parameters.named(kName, name).states().matrixNamed(kName, stateName);
+}
+
+void Optimizer::setState(std::string_view name, std::string_view stateName,
+                         const AnyMatrix& matrix) {
+  model().parameters.setState("Optimizer::setState", name, stateName, matrix);
+}
+
+AnyMatrix Optimizer::readState(std::string_view name, std::string_view stateName,
+                               ElementType type) const {
+  constexpr std::string_view kName = "Optimizer::readState";
+  return detail::readState(kName, model().parameters.named(kName, name), stateName, type);
+}
+
+void Optimizer::writeState(std::string_view name, std::string_view stateName,
+                           const AnyMatrix& numbers) {
+  constexpr std::string_view kName = "Optimizer::writeState";
+  detail::writeState(kName, model().parameters.named(kName, name), stateName, numbers);
+}
+
+std::vector<std::string> Optimizer::stateNames(std::string_view name) const {
+  return model().parameters.named("Optimizer::stateNames", name).states().names();
+}
+
+Shape Optimizer::stateShape(std::string_view name, std::string_view stateName) const {
+  constexpr std::string_view kName = "Optimizer::stateShape";
+  return shapeOfState(kName, model().parameters.named(kName, name), stateName);
+}
+
+size_t Optimizer::stateBytes() const {
+  size_t bytes = 0;
+  for (const Parameter& parameter : model().parameters) bytes += parameter.states().bytes();
+  return bytes;
+}
+
+// Gradients.
+
+void Optimizer::setGrad(std::string_view name, const AnyMatrix& grad) {
+  model().parameters.setGrad("Optimizer::setGrad", name, grad);
+}
+
+void Optimizer::dropGrad(std::string_view name) {
+  model().parameters.dropGrad(model().parameters.named("Optimizer::dropGrad", name));
+}
+
+void Optimizer::setSparseGrad(std::string_view name, const AnyMatrix& rows,
+                              const AnyMatrix& gradRows) {
+  model().parameters.setSparseGrad("Optimizer::setSparseGrad", name, rows, gradRows);
+}
+
+void Optimizer::addSparseGrad(std::string_view name, const AnyMatrix& rows,
+                              const AnyMatrix& gradRows) {
+  model().parameters.addSparseGrad("Optimizer::addSparseGrad", name, rows, gradRows);
+}
+
+void Optimizer::catchUp(std::string_view name, const AnyMatrix& rows) {
+  model().parameters.catchUp("Optimizer::catchUp", name, rows);
+}
+
+void Optimizer::catchUp() {
+  for (const Parameter* table : model().parameters.sparse()) model().parameters.catchUp(*table);
+}
+
+// Steps.
 
 StepReport Optimizer::step(const StepOptions& options) {
-  Registry& r = registry();
-  StepRequest request;
-  const OneThread alone(r.transport && !r.transport->allowsThreads());
-  r.agree(kStep, [&](Call& call) {
-    r.checkTraining(kStep);
-    request = requestFor(options, r.hasScaler);
-    r.claims.checkGradients(kStep, options.zeroGrad);
-    r.prepareStep();
-    call = {{request.maxGradNorm, request.lossScale, request.takeNorm ? 1.0 : 0.0,
-             request.zeroGrad ? 1.0 : 0.0},
-            /*steps=*/true};
-  });
-  if (r.anyMasterDue) takeDueMasters(r);
-
-  ++r.calls;
-  r.claims.noteStep();
-  Step step = r.layOut();
-  r.tables.beginStep();
-  step.request = request;
-  step.sparse = takeSparseGrads(r);
-  r.transport ? runSharded(r, step) : run(r, step);
-  return StepReport(registry_);
+  model().step("Optimizer::step", options);
+  return StepReport(model_);
 }
 
-int64_t Optimizer::stepCount() const { return registry().tables.clock().steps; }
+int64_t Optimizer::stepCount() const { return model().tables.clock().steps; }
 
 int64_t Optimizer::stepCount(std::string_view name) const {
-  return registry().tables.record(registry().parameter("Optimizer::stepCount", name).slot).steps;
+  return model().tables.record(model().parameters.named("Optimizer::stepCount", name).slot()).steps;
 }
 
 void Optimizer::setStepCount(int64_t steps) {
   checkStepCount("Optimizer::setStepCount", steps);
-  Tables& tables = registry().tables;
-  Clock clock = tables.clock();
-  clock.steps = clock.startingSteps = steps;
-  tables.setClock(clock);
-  const std::span records = tables.readRecords(registry().room.slots);
-  for (TensorRecord& record : records) record.steps = steps;
-  tables.writeRecords(records);
+  model().tables.setAllSteps(steps);
 }
 
 void Optimizer::setStepCount(std::string_view name, int64_t steps) {
   constexpr std::string_view kName = "Optimizer::setStepCount";
   checkStepCount(kName, steps);
-  registry().tables.setSteps(registry().parameter(kName, name).slot, steps);
+  model().tables.setSteps(model().parameters.named(kName, name).slot(), steps);
 }
 
 void Optimizer::setLossScaler(const LossScaler& scaler) {
   checkScaler("Optimizer::setLossScaler", scaler);
-  registry().tables.setScaling({scaler, 0, static_cast<float>(scaler.initialScale)});
-  registry().hasScaler = true;
+  model().tables.setScaling({scaler, 0, static_cast<float>(scaler.initialScale)});
 }
 
-double Optimizer::lossScale() const { return registry().tables.clock().loss.scale; }
+double Optimizer::lossScale() const { return model().tables.clock().loss.scale; }
 
 BaseMatrix Optimizer::lossScaleMatrix() const {
-  if (registry().parameters.empty()) {
+  if (model().parameters.size() == 0)
     fail("Optimizer::lossScaleMatrix", {"add a parameter first, so that the device is known"});
-  }
-  return BaseMatrix(registry().tables.lossScaleMatrix());
+  return BaseMatrix(model().tables.lossScaleMatrix());
+}
+
+// Averaged weights.
+
+void Optimizer::keepAverage(double decay) {
+  model().averaging.keep("Optimizer::keepAverage", decay);
+}
+void Optimizer::eval() { model().averaging.eval("Optimizer::eval"); }
+void Optimizer::train() { model().averaging.train("Optimizer::train"); }
+bool Optimizer::isEvaluating() const { return model().averaging.isEvaluating(); }
+
+// Checkpoints.
+
+void Optimizer::addBuffer(std::string_view name, const AnyMatrix& matrix,
+                          const TensorOptions& options) {
+  model().parameters.addBuffer("Optimizer::addBuffer", name, matrix, options);
+}
+
+std::vector<std::string> Optimizer::bufferNames() const {
+  std::vector<std::string> names;
+  for (const auto& [name, buffer] : model().parameters.buffers().entries()) names.push_back(name);
+  return names;
+}
+
+void Optimizer::setNote(std::string_view key, std::string_view text) {
+  checkUtf8("Optimizer::setNote", key, "key");
+  checkUtf8("Optimizer::setNote", text, "text");
+  model().notes.insert_or_assign(std::string(key), std::string(text));
+}
+
+std::string Optimizer::note(std::string_view key) const {
+  const auto found = notes().find(std::string(key));
+  if (found == notes().end()) fail("Optimizer::note", {"no note has the key ", inQuotes(key)});
+  return found->second;
+}
+
+const std::map<std::string, std::string>& Optimizer::notes() const { return model().notes; }
+
+void Optimizer::save(const std::filesystem::path& path) const { saveCheckpoint(model(), path); }
+
+LoadReport Optimizer::load(const std::filesystem::path& path, const LoadOptions& options) {
+  return loadCheckpoint(model(), path, options);
+}
+
+void Optimizer::saveWeights(const std::filesystem::path& path,
+                            const SaveWeightsOptions& options) const {
+  saveWeightsOf(model(), path, options);
+}
+
+LoadReport Optimizer::loadWeights(const std::filesystem::path& path,
+                                  const LoadWeightsOptions& options) {
+  return loadWeightsOf(model(), path, options);
 }
 
 }  // namespace gradstep

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <memory>
 
-#include "gradstep/optimizers/Algorithms.h"
+#include "gradstep/optimizers/Algorithm.h"
 #include "gradstep/optimizers/LossScaler.h"
 #include "gradstep/optimizers/Options.h"
 #include "gradstep/optimizers/Schedule.h"
@@ -12,7 +12,7 @@
 
 namespace gradstep {
 namespace detail {
-class Transport;
+struct Model;
 }  // namespace detail
 
 /// Steps a whole model in one call. It owns the state and counts the steps; the values and the
@@ -39,9 +39,10 @@ class Optimizer {
   std::vector<std::string> groupNames() const;
 
   const Algorithm& algorithm(std::string_view group = kDefaultGroup) const;
-  /// Throws for a user's algorithm, whose settings algorithm().as<Settings>() gives.
-  const AlgorithmSettings& settings() const { return settings(kDefaultGroup); }
-  const AlgorithmSettings& settings(std::string_view group) const;
+  /// The same: settings().as<AdamW>() is the struct.
+  const Algorithm& settings(std::string_view group = kDefaultGroup) const {
+    return algorithm(group);
+  }
   /// The algorithm must be the same. The state is kept.
   void setSettings(std::string_view group, const Algorithm& settings);
   void setSettings(const Algorithm& settings);
@@ -58,113 +59,87 @@ class Optimizer {
   const Schedule& schedule(std::string_view group) const;
   void setSchedule(std::string_view group, const Schedule& schedule);
 
-  // Parameters.
+  // Parameters. Any BaseMatrixT, CpuMatrixT or GpuMatrixT is an AnyMatrix. Values and gradients are
+  // of any floating-point types, and rows are int32_t or int64_t.
 
   /// Keeps the two handles, and creates state on their device. Add tied weights once.
-  template <Floating T, Floating G = T>
-  void add(std::string_view name, BaseMatrixT<T> value, BaseMatrixT<G> grad,
-           const ParameterOptions& options = {}) {
-    addAny(name, value, &grad, options, /*sparse=*/false);
-  }
-
+  void add(std::string_view name, const AnyMatrix& value, const AnyMatrix& grad,
+           const ParameterOptions& options = {});
   /// The same for a tensor that has no gradient until setGrad.
-  template <Floating T>
-  void addWithoutGrad(std::string_view name, BaseMatrixT<T> value,
-                      const ParameterOptions& options = {}) {
-    addAny(name, value, nullptr, options, /*sparse=*/false);
-  }
-
+  void addWithoutGrad(std::string_view name, const AnyMatrix& value,
+                      const ParameterOptions& options = {});
   /// A table whose gradient comes a few rows at a time.
-  template <Floating T>
-  void addSparse(std::string_view name, BaseMatrixT<T> table,
-                 const ParameterOptions& options = {}) {
-    addAny(name, table, nullptr, options, /*sparse=*/true);
-  }
+  void addSparse(std::string_view name, const AnyMatrix& table,
+                 const ParameterOptions& options = {});
 
   /// Says that a parameter's values now lie in another matrix, of the same shape, type and device.
   /// Values may trade places, so overlap is the next step's Error.
-  template <Floating T>
-  void setValue(std::string_view name, BaseMatrixT<T> value) {
-    setAnyValue(name, value);
-  }
+  void setValue(std::string_view name, const AnyMatrix& value);
 
   /// Forgets a parameter and frees its state, or forgets a buffer.
   void remove(std::string_view name);
 
   /// Gives a parameter matrices of another height. New row i takes the state of old row rows[i],
   /// or starts afresh if that is -1.
-  template <Floating T, Floating G, RowIndex I>
-  void resize(std::string_view name, BaseMatrixT<T> value, BaseMatrixT<G> grad,
-              const BaseMatrixT<I>& rows) {
-    resizeAny(name, value, &grad, rows);
-  }
+  void resize(std::string_view name, const AnyMatrix& value, const AnyMatrix& grad,
+              const AnyMatrix& rows);
   /// The same for a sparse table, or a tensor that has no gradient for now.
-  template <Floating T, RowIndex I>
-  void resize(std::string_view name, BaseMatrixT<T> value, const BaseMatrixT<I>& rows) {
-    resizeAny(name, value, nullptr, rows);
-  }
+  void resize(std::string_view name, const AnyMatrix& value, const AnyMatrix& rows);
 
   std::vector<std::string> parameterNames() const;
+  bool isSparse(std::string_view name) const;
   ParameterOptions options(std::string_view name) const;
   /// Changes those of rateScale, weightDecay and trustRatio that are named.
   void setOptions(std::string_view name, const OptionChanges& changes);
 
-  /// Call it after changing 16-bit values between steps. A master copy keeps its digits wherever
-  /// the value is still that copy, rounded.
-  void syncFromValues();
-  void syncFromValues(std::string_view name);
+  // State, by names such as "m" and "v". That of 16-bit values includes "master", which holds their
+  // remainders as int16_t. 8-bit state holds codes as uint8_t, and "m.scales" names their scales.
 
-  /// A handle to a parameter's state, such as "m" or "v". T must be the state's type.
+  /// A handle to a state. T must be the state's type.
   template <class T = real>
   BaseMatrixT<T> state(std::string_view name, std::string_view stateName) const {
-    return BaseMatrixT<T>(anyState(name, stateName, detail::kTypeOf<T>));
+    return BaseMatrixT<T>(state(name, stateName, detail::kTypeOf<T>));
   }
-  /// A copy of the state, whatever its storage.
+  /// The same for a caller that learns the type from the handle.
+  AnyMatrix anyState(std::string_view name, std::string_view stateName) const;
+  /// From now on the state lives in the caller's matrix, with what that holds. It has the shape,
+  /// type and device of the state's handle.
+  void setState(std::string_view name, std::string_view stateName, const AnyMatrix& matrix);
+
+  /// A copy of the numbers that a state stands for, whatever its storage. Those of "master" are the
+  /// weights with all their digits.
   template <Real T = real>
   BaseMatrixT<T> readState(std::string_view name, std::string_view stateName) const {
-    return BaseMatrixT<T>(readAnyState(name, stateName, detail::kTypeOf<T>));
+    return BaseMatrixT<T>(readState(name, stateName, detail::kTypeOf<T>));
   }
-  /// Sets the state to the nearest that its storage holds. `numbers` has the shape that readState
-  /// gives, on any device.
-  template <Floating T>
-  void writeState(std::string_view name, std::string_view stateName,
-                  const BaseMatrixT<T>& numbers) {
-    writeAnyState(name, stateName, numbers);
-  }
+  AnyMatrix readState(std::string_view name, std::string_view stateName, ElementType type) const;
+  /// Sets the state to the nearest that its storage holds; "master" sets the values too. `numbers`
+  /// has the shape that readState gives, on any device.
+  void writeState(std::string_view name, std::string_view stateName, const AnyMatrix& numbers);
+
   std::vector<std::string> stateNames(std::string_view name) const;
-  /// The bytes of all state, master copies included.
+  /// As a tensor. State per element has the parameter's shape, with the sizes in the order in which
+  /// they lie in memory. That per row or column is a vector, and that per tensor has rank 0.
+  Shape stateShape(std::string_view name, std::string_view stateName) const;
+  /// The bytes of all state, in whoever's memory.
   size_t stateBytes() const;
 
   // Gradients.
 
-  /// The gradient from now on, of any floating-point type.
-  template <Floating G>
-  void setGrad(std::string_view name, const BaseMatrixT<G>& grad) {
-    setAnyGrad(name, grad);
-  }
+  /// The gradient from now on.
+  void setGrad(std::string_view name, const AnyMatrix& grad);
   /// Until setGrad the tensor has no update, decay, share of the norm or step count. Of a sparse
   /// table, it drops the rows given for the next step.
   void dropGrad(std::string_view name);
 
   /// Row i of gradRows belongs to row rows[i] of the table, for the next step only. `rows` is read
   /// now, and gradRows in that step, so until then no other gradient may use its memory.
-  template <RowIndex I, Floating T>
-  void setSparseGrad(std::string_view name, const BaseMatrixT<I>& rows,
-                     const BaseMatrixT<T>& gradRows) {
-    setAnySparseGrad(name, rows, gradRows);
-  }
+  void setSparseGrad(std::string_view name, const AnyMatrix& rows, const AnyMatrix& gradRows);
   /// Adds to the rows given so far. It copies gradRows, which may then be reused.
-  template <RowIndex I, Floating T>
-  void addSparseGrad(std::string_view name, const BaseMatrixT<I>& rows,
-                     const BaseMatrixT<T>& gradRows) {
-    addAnySparseGrad(name, rows, gradRows);
-  }
+  void addSparseGrad(std::string_view name, const AnyMatrix& rows, const AnyMatrix& gradRows);
 
   /// Under sparse_momentum, brings these rows up to date. Call it before they are read.
-  template <RowIndex I>
-  void catchUp(std::string_view name, const BaseMatrixT<I>& rows) {
-    catchUpAny(name, rows);
-  }
+  void catchUp(std::string_view name, const AnyMatrix& rows);
   /// The same for every row of every table.
   void catchUp();
 
@@ -204,11 +179,7 @@ class Optimizer {
   // Checkpoints, in the safetensors format.
 
   /// A matrix of any type, on any device, that is saved and loaded but never stepped.
-  template <class T>
-  void addBuffer(std::string_view name, const BaseMatrixT<T>& matrix,
-                 const TensorOptions& options = {}) {
-    addAnyBuffer(name, matrix, options);
-  }
+  void addBuffer(std::string_view name, const AnyMatrix& matrix, const TensorOptions& options = {});
   std::vector<std::string> bufferNames() const;
 
   /// Your own UTF-8 text, which checkpoints keep.
@@ -222,44 +193,23 @@ class Optimizer {
   /// unchanged.
   void save(const std::filesystem::path& path) const;
   /// Restores all that save() wrote, once the whole file has passed its checks.
-  void load(const std::filesystem::path& path) { load(path, {}); }
-  LoadReport load(const std::filesystem::path& path, const LoadOptions& options);
+  LoadReport load(const std::filesystem::path& path, const LoadOptions& options = {});
 
-  // The values and buffers alone, as by Weights, but with a master copy's digits. Both kinds of
+  // The values and buffers alone, as by Weights, but with all their digits. Both kinds of
   // file hold a schedule-free group's averaged weights, and tables with their rows up to date.
 
   void saveWeights(const std::filesystem::path& path, const SaveWeightsOptions& options = {}) const;
   LoadReport loadWeights(const std::filesystem::path& path, const LoadWeightsOptions& options = {});
 
  protected:
-  /// `choose` runs in all of the transport's processes together, since it may throw.
-  Optimizer(detail::FunctionRef<Algorithm()> choose, const OptimizerOptions& options,
-            std::unique_ptr<detail::Transport> transport);
-
-  detail::Registry& registry() const;
-
-  // The calls above without their types, which the bindings learn only as they run.
-  using AnyMatrix = detail::AnyMatrix;
-
-  void addAny(std::string_view name, const AnyMatrix& value, const AnyMatrix* grad,
-              const ParameterOptions& options, bool sparse);
-  void addAnyBuffer(std::string_view name, const AnyMatrix& matrix, const TensorOptions& options);
-  void setAnyValue(std::string_view name, const AnyMatrix& value);
-  void resizeAny(std::string_view name, const AnyMatrix& value, const AnyMatrix* grad,
-                 const AnyMatrix& rows);
-  void setAnyGrad(std::string_view name, const AnyMatrix& grad);
-  void setAnySparseGrad(std::string_view name, const AnyMatrix& rows, const AnyMatrix& gradRows);
-  void addAnySparseGrad(std::string_view name, const AnyMatrix& rows, const AnyMatrix& gradRows);
-  void catchUpAny(std::string_view name, const AnyMatrix& rows);
-  AnyMatrix anyState(std::string_view name, std::string_view stateName,
-                     detail::ElementType type) const;
-  AnyMatrix readAnyState(std::string_view name, std::string_view stateName,
-                         detail::ElementType type) const;
-  void writeAnyState(std::string_view name, std::string_view stateName, const AnyMatrix& numbers);
+  explicit Optimizer(std::shared_ptr<detail::Model> model) : model_(std::move(model)) {}
+  detail::Model& model() const;
 
  private:
+  AnyMatrix state(std::string_view name, std::string_view stateName, ElementType type) const;
+
   /// Reports watch it, but never keep it alive.
-  std::shared_ptr<detail::Registry> registry_;
+  std::shared_ptr<detail::Model> model_;
 };
 
 }  // namespace gradstep

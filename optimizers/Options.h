@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -13,7 +14,7 @@ inline constexpr std::string_view kDefaultGroup = "default";
 
 /// How small updates survive 16-bit values. Float and double tensors ignore it.
 enum class Rounding {
-  kMasterCopy,  ///< a float copy of each value takes the updates
+  kMasterCopy,  ///< 16 more bits beside each value make it a float
   kStochastic,  ///< bfloat16 values, and by default state, rounded up or down at random, without
                 ///< bias
 };
@@ -24,7 +25,7 @@ enum class StateStorage {
   kDefault,  ///< float, but bfloat16 for values under Rounding::kStochastic
   kFloat,
   kBfloat16,  ///< rounded stochastically
-  k8Bit,      ///< the same, in blocks of 128 that share a scale
+  k8Bit,      ///< the same, in blocks of up to 128 that share a scale
 };
 
 struct OptimizerOptions {
@@ -79,6 +80,9 @@ struct OptionChanges {
   Order order = Order::kRowMajor;
 };
 
+/// Matrices by the name of a state, such as {{"m", m}, {"v", v}}.
+using StateMatrices = std::map<std::string, AnyMatrix>;
+
 struct ParameterOptions {
   /// A factor on the learning rate.
   double rateScale = 1;
@@ -94,6 +98,8 @@ struct ParameterOptions {
   StateStorage stateStorage = StateStorage::kDefault;
   bool scalar = false;
   Order order = Order::kRowMajor;
+  /// For add: as by Optimizer::setState, so that the optimizer never allocates these.
+  StateMatrices state{};
 
   /// Names every field, so that what Optimizer::options() returned can be edited and passed back.
   operator OptionChanges() const {

@@ -6,6 +6,7 @@
 #include "gradstep/optimizers/Definition.h"
 #include "gradstep/optimizers/Optimizer.h"
 #include "gradstep/optimizers/algorithm/Declare.h"
+#include "gradstep/optimizers/algorithm/Refusals.h"
 
 #if defined(__CUDACC__) || defined(GRADSTEP_BUILDS_KERNELS)
 #include "gradstep/optimizers/cuda/Stages.cuh"
@@ -21,6 +22,7 @@ const Stages* stagesOf();
 template <class Settings, class Compiler>
 const Declaration& declarationOf() {
   static const Declaration declaration = [] {
+    checkDefinition<Settings>();
     const cuda::Stages* onGpu = nullptr;
     if constexpr (std::is_same_v<Compiler, CudaCompiler>) onGpu = cuda::stagesOf<Settings>();
     return declare<Settings>(onGpu);

@@ -10,7 +10,7 @@ using Kind = Curve::Kind;
 
 namespace {
 
-constexpr std::string_view kName = "Schedule";
+constexpr std::string_view kSchedule = "Schedule";
 
 void checkWarmup(std::string_view function, int64_t steps) {
   checkScalar(function, "warm-up steps", static_cast<double>(steps), kNonNegative);
@@ -56,9 +56,9 @@ Schedule Schedule::exponential(double gamma) { return step(1, gamma); }
 
 Schedule Schedule::custom(int64_t steps, const std::function<double(int64_t)>& factor) {
   if (steps < 1 || steps > kMostCustomSteps) {
-    fail(kName, {"steps must be from 1 to ", kMostCustomSteps, ", but is ", steps});
+    fail(kSchedule, {"steps must be from 1 to ", kMostCustomSteps, ", but is ", steps});
   }
-  if (!factor) fail(kName, {"factor is an empty function"});
+  if (!factor) fail(kSchedule, {"factor is an empty function"});
   std::vector<double> table;
   table.reserve(static_cast<size_t>(steps));
   for (int64_t s = 0; s < steps; ++s) table.push_back(factor(s));
@@ -66,14 +66,14 @@ Schedule Schedule::custom(int64_t steps, const std::function<double(int64_t)>& f
 }
 
 Schedule Schedule::withWarmup(int64_t steps) const {
-  checkWarmup(kName, steps);
+  checkWarmup(kSchedule, steps);
   Schedule warmed = *this;
   warmed.curve_.warmupSteps = steps;
   return warmed;
 }
 
 double Schedule::factor(int64_t stepsTaken) const {
-  checkScalar(kName, "stepsTaken", static_cast<double>(stepsTaken), kNonNegative);
+  checkScalar(kSchedule, "stepsTaken", static_cast<double>(stepsTaken), kNonNegative);
   return curve_.at(stepsTaken, table().data());
 }
 

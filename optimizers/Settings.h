@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <variant>
+#include <type_traits>
 
 #include "gradstep/matrix/Orthogonalize.h"
 
@@ -249,11 +249,29 @@ struct TorchAdamax {
   bool maximize = false;
 };
 
-/// The settings of any built-in algorithm. Programs may rely on the order, so append new ones.
-using AlgorithmSettings =
-    std::variant<Sgd, SparseMomentum, Adagrad, DecayedAdagrad, ProximalAdagrad, Adadelta, Rmsprop,
-                 Adam, AdamW, Adamax, Lars, Lamb, Lion, Wngrad, Muon, Adafactor, Nadam, Radam,
-                 ScheduleFreeAdamW, RowwiseAdagrad, TorchRmsprop, TorchAdagrad, TorchAdadelta,
-                 TorchAdamax>;
+namespace detail {
 
+template <class... All>
+struct SettingsList {
+  static constexpr size_t kCount = sizeof...(All);
+
+  template <class... More>
+  using With = SettingsList<All..., More...>;
+
+  /// kCount if it is not in the list.
+  template <class Settings>
+  static constexpr size_t indexOf() {
+    size_t index = 0;
+    (void)((std::is_same_v<Settings, All> || (++index, false)) || ...);
+    return index;
+  }
+};
+
+/// In the order of algorithmNames().
+using BuiltIns = SettingsList<Sgd, SparseMomentum, Adagrad, DecayedAdagrad, ProximalAdagrad,
+                              Adadelta, Rmsprop, Adam, AdamW, Adamax, Lars, Lamb, Lion, Wngrad,
+                              Muon, Adafactor, Nadam, Radam, ScheduleFreeAdamW, RowwiseAdagrad,
+                              TorchRmsprop, TorchAdagrad, TorchAdadelta, TorchAdamax>;
+
+}  // namespace detail
 }  // namespace gradstep

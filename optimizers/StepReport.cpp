@@ -1,6 +1,6 @@
 #include "gradstep/optimizers/StepReport.h"
 
-#include "gradstep/optimizers/registry/Registry.h"
+#include "gradstep/optimizers/model/Model.h"
 
 namespace gradstep {
 
@@ -8,7 +8,7 @@ using namespace detail;
 
 namespace {
 
-constexpr std::string_view kName = "StepReport";
+constexpr std::string_view kReport = "StepReport";
 
 }  // namespace
 
@@ -16,9 +16,9 @@ StepReport::Outcome StepReport::Outcome::of(const Plan& plan) {
   return {plan.call, plan.gradNorm, plan.skipped, plan.badRows};
 }
 
-StepReport::StepReport(const std::shared_ptr<Registry>& registry)
-    : call_(registry->calls), device_(registry->tables.device()), registry_(registry) {
-  std::shared_ptr<const Plan> plan = registry->tables.planOf(call_);
+StepReport::StepReport(const std::shared_ptr<Model>& model)
+    : call_(model->tables.calls()), device_(model->tables.device()), model_(model) {
+  std::shared_ptr<const Plan> plan = model->tables.latestPlan();
   if (device_.isGpu()) {
     onGpu_ = std::move(plan);
   } else {
@@ -28,35 +28,36 @@ StepReport::StepReport(const std::shared_ptr<Registry>& registry)
 
 StepReport::Outcome StepReport::outcome() const {
   if (!onGpu_) {
-    if (onCpu_.call == 0) fail(kName, {"this report belongs to no step"});
+    if (onCpu_.call == 0) fail(kReport, {"this report belongs to no step"});
     return onCpu_;
   }
   Plan plan;
   memoryOf(device_).wait(device_);
   memoryOf(device_).copyAndWait(device_, {&plan, onGpu_.get(), sizeof(plan)});
   if (plan.call != call_) {
-    fail(kName, {"the GPU does not hold this step's numbers: it keeps those of the last ",
-                 Tables::kPlansKept, " steps, and has none for a graph that has not run"});
+    fail(kReport, {"the GPU does not hold this step's numbers: it keeps those of the last ",
+                   Tables::kPlansKept, " steps, and has none for a graph that has not run"});
   }
   return Outcome::of(plan);
 }
 
-std::shared_ptr<const Registry> StepReport::whileLatest() const {
-  std::shared_ptr<const Registry> registry = registry_.lock();
-  if (!registry || registry->tables.clock().latestCall != call_) {
-    fail(kName, {"figures per tensor and per group are kept for an optimizer's latest step only"});
+std::shared_ptr<const Model> StepReport::whileLatest() const {
+  std::shared_ptr<const Model> model = model_.lock();
+  if (!model || model->tables.clock().latestCall != call_) {
+    fail(kReport,
+         {"figures per tensor and per group are kept for an optimizer's latest step only"});
   }
-  return registry;
+  return model;
 }
 
 double StepReport::gradNorm(std::string_view name) const {
-  const auto registry = whileLatest();
-  return registry->tables.record(registry->parameter(kName, name).slot).gradNorm;
+  const auto model = whileLatest();
+  return model->tables.record(model->parameters.named(kReport, name).slot()).gradNorm;
 }
 
 double StepReport::learningRate(std::string_view group) const {
-  const auto registry = whileLatest();
-  return registry->tables.rateOf(registry->groupIndex(kName, group));
+  const auto model = whileLatest();
+  return model->tables.rateOf(model->groups.named(kReport, group).index);
 }
 
 }  // namespace gradstep

@@ -8,7 +8,7 @@
 namespace gradstep {
 namespace detail {
 struct Plan;
-struct Registry;
+struct Model;
 }  // namespace detail
 
 /// What one step did. On a GPU, asking waits for the device, and throws once 64 later steps have
@@ -32,7 +32,7 @@ class StepReport {
   /// A report on no step, which throws when asked.
   StepReport() = default;
   /// For the library's use: on the latest step.
-  explicit StepReport(const std::shared_ptr<detail::Registry>& registry);
+  explicit StepReport(const std::shared_ptr<detail::Model>& model);
 
  private:
   struct Outcome {
@@ -45,13 +45,13 @@ class StepReport {
   };
 
   Outcome outcome() const;
-  std::shared_ptr<const detail::Registry> whileLatest() const;
+  std::shared_ptr<const detail::Model> whileLatest() const;
 
   uint64_t call_ = 0;
   Outcome onCpu_;
   std::shared_ptr<const detail::Plan> onGpu_;
   Device device_;
-  std::weak_ptr<const detail::Registry> registry_;
+  std::weak_ptr<const detail::Model> model_;
 };
 
 }  // namespace gradstep

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "gradstep/matrix/BaseMatrix.h"
-#include "gradstep/optimizers/Algorithms.h"
+#include "gradstep/optimizers/Algorithm.h"
 
 // One step of one optimizer on one matrix. Arguments run value, gradient, state, scalars. The
 // caller owns the state, which starts at zero unless said otherwise. docs/optimizers.md has the
@@ -136,9 +136,7 @@ void sgdApply(BaseMatrixT<T> value, const BaseMatrixT<T>& grad, BaseMatrixT<T> m
   sgdApply(value, grad, mom, s.learningRate, s.momentum, s.weightDecay, s.nesterov);
 }
 
-// The unused parameter leaves a name such as adamwApply<float> meaning one function, the one above.
-
-template <int = 0, Real T>
+template <Real T>
 void adamwApply(BaseMatrixT<T> value, const BaseMatrixT<T>& grad, BaseMatrixT<T> mom,
                 BaseMatrixT<T> v, const AdamW& s, int64_t step) {
   detail::refuseInFunction("adamwApply", "amsgrad", s.amsgrad);
@@ -146,13 +144,13 @@ void adamwApply(BaseMatrixT<T> value, const BaseMatrixT<T>& grad, BaseMatrixT<T>
   adamwApply(value, grad, mom, v, s.beta1, s.beta2, step, s.epsilon, s.learningRate, s.weightDecay);
 }
 
-template <int = 0, Real T>
+template <Real T>
 void lambApply(BaseMatrixT<T> value, const BaseMatrixT<T>& grad, BaseMatrixT<T> mom,
                BaseMatrixT<T> v, const Lamb& s, int64_t step) {
   lambApply(value, grad, mom, v, s.beta1, s.beta2, step, s.epsilon, s.learningRate, s.weightDecay);
 }
 
-template <int = 0, Real T>
+template <Real T>
 void lionApply(BaseMatrixT<T> value, const BaseMatrixT<T>& grad, BaseMatrixT<T> mom,
                const Lion& s) {
   lionApply(value, grad, mom, s.beta1, s.beta2, s.learningRate, s.weightDecay);

@@ -73,10 +73,7 @@ class Weights {
   ~Weights();
 
   /// Keeps the handle. Add tied weights once.
-  template <class T>
-  void add(std::string_view name, const BaseMatrixT<T>& matrix, const TensorOptions& options = {}) {
-    addAny(name, matrix, options);
-  }
+  void add(std::string_view name, const AnyMatrix& matrix, const TensorOptions& options = {});
 
   /// Writes nothing unless all that it reads has passed its checks.
   LoadReport load(const std::filesystem::path& path, const LoadWeightsOptions& options = {});
@@ -85,7 +82,6 @@ class Weights {
   void save(const std::filesystem::path& path, const SaveWeightsOptions& options = {}) const;
 
  private:
-  void addAny(std::string_view name, const detail::AnyMatrix& matrix, const TensorOptions& options);
   detail::NamedMatrices& matrices() const;
 
   std::unique_ptr<detail::NamedMatrices> matrices_;

@@ -79,9 +79,8 @@ void readList(const Caller& caller, const gradstep_setting* list,
   }
 }
 
-Algorithm withSettings(const Caller& caller, Algorithm algorithm, const gradstep_setting* list) {
-  for (; list != nullptr && list->name != nullptr; ++list)
-    setByName(caller.function(), algorithm, list->name, list->value);
+Algorithm withSettings(Algorithm algorithm, const gradstep_setting* list) {
+  for (; list != nullptr && list->name != nullptr; ++list) algorithm.set(list->name, list->value);
   return algorithm;
 }
 

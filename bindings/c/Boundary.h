@@ -1,11 +1,13 @@
 #pragma once
 
-#include "gradstep/bindings/Untyped.h"
+#include <variant>
+
 #include "gradstep/gradstep_c.h"
+#include "gradstep/optimizers/Optimizer.h"
 #include "gradstep/utils/detail/FunctionRef.h"
 
 struct gradstep_optimizer {
-  gradstep::detail::UntypedOptimizer core;
+  gradstep::Optimizer core;
   gradstep::StepReport stepped{};
   gradstep::LoadReport loaded{};
 };
@@ -58,7 +60,7 @@ struct Slot {
 /// Refuses a name that has no slot, and a value that its slot cannot hold.
 void readList(const Caller& caller, const gradstep_setting* list,
               std::initializer_list<Slot> slots);
-Algorithm withSettings(const Caller& caller, Algorithm algorithm, const gradstep_setting* list);
+Algorithm withSettings(Algorithm algorithm, const gradstep_setting* list);
 
 inline std::string_view groupOf(const char* group) {
   return group != nullptr ? group : kDefaultGroup;

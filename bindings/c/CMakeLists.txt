@@ -21,7 +21,8 @@ if(SKBUILD)
   return()
 endif()
 
-set_target_properties(gradstep_c PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+# Raise this whenever a function is removed or changed.
+set_target_properties(gradstep_c PROPERTIES SOVERSION 1)
 install(TARGETS gradstep_c EXPORT gradstepTargets)
 install(FILES gradstep_c.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/gradstep)
 

@@ -9,7 +9,7 @@ using namespace gradstep::detail::c;
 namespace {
 
 Algorithm algorithmOf(const Caller& caller, const char* name, const gradstep_setting* settings) {
-  return withSettings(caller, algorithmNamed(caller.text(name, "algorithm")), settings);
+  return withSettings(algorithmNamed(caller.text(name, "algorithm")), settings);
 }
 
 Schedule scheduleOf(const Caller& caller, std::string_view kind, const gradstep_setting* settings) {
@@ -56,10 +56,9 @@ gradstep_status gradstep_default_setting(const char* algorithm, size_t index,
                                          gradstep_setting* setting) {
   return guarded(__func__, [&](const Caller& caller) {
     const Algorithm defaults = algorithmOf(caller, algorithm, nullptr);
-    const std::span fields = defaults.declaration().fields;
+    const std::vector names = defaults.settingNames();
     caller.at(setting, "setting") = {};
-    if (index < fields.size())
-      *setting = {lent(fields[index].name), fields[index].get(defaults.data())};
+    if (index < names.size()) *setting = {lent(names[index]), defaults.get(names[index])};
   });
 }
 
@@ -75,7 +74,7 @@ gradstep_status gradstep_create(const char* algorithm, const gradstep_setting* s
     const OptimizerOptions chosen{stochastic ? Rounding::kStochastic : Rounding::kMasterCopy,
                                   static_cast<uint64_t>(seed), storage};
     *optimizer =
-        new gradstep_optimizer{UntypedOptimizer(algorithmOf(caller, algorithm, settings), chosen)};
+        new gradstep_optimizer{Optimizer(algorithmOf(caller, algorithm, settings), chosen)};
   });
 }
 
@@ -92,7 +91,7 @@ gradstep_status gradstep_set_settings(gradstep_optimizer* optimizer, const char*
                                       const gradstep_setting* settings) {
   return guarded(__func__, [&](const Caller& caller) {
     Optimizer& core = caller.core(optimizer);
-    const Algorithm next = withSettings(caller, core.algorithm(groupOf(group)), settings);
+    const Algorithm next = withSettings(core.algorithm(groupOf(group)), settings);
     group != nullptr ? core.setSettings(group, next) : core.setSettings(next);
   });
 }
@@ -101,8 +100,7 @@ gradstep_status gradstep_get_setting(const gradstep_optimizer* optimizer, const 
                                      const char* name, double* value) {
   return guarded(__func__, [&](const Caller& caller) {
     const Algorithm& algorithm = caller.core(optimizer).algorithm(groupOf(group));
-    caller.at(value, "value") =
-        fieldNamed(caller.function(), algorithm, caller.text(name, "name")).get(algorithm.data());
+    caller.at(value, "value") = algorithm.get(caller.text(name, "name"));
   });
 }
 

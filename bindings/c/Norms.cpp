@@ -10,7 +10,7 @@ using namespace gradstep::detail::c;
 namespace {
 
 PNormOptions optionsFor(const Caller& caller, const Tensor& x, const gradstep_setting* list) {
-  PNormOptions options{.dims = x.form.scalar ? Shape{1} : x.form.shape};
+  PNormOptions options{.dims = x.options.scalar ? Shape{1} : x.options.shape};
   int64_t axis = options.axis;
   readList(caller, list,
            {{"porder", &options.porder}, {"axis", &axis}, {"epsilon", &options.epsilon}});

@@ -8,12 +8,14 @@ namespace gradstep::detail::c {
 namespace {
 
 /// In ElementType's order.
-constexpr std::array<DLDataType, 6> kTypes{{{kDLFloat, 32, 1},
+constexpr std::array<DLDataType, 8> kTypes{{{kDLFloat, 32, 1},
                                             {kDLFloat, 64, 1},
                                             {kDLBfloat, 16, 1},
                                             {kDLFloat, 16, 1},
                                             {kDLInt, 32, 1},
-                                            {kDLInt, 64, 1}}};
+                                            {kDLInt, 64, 1},
+                                            {kDLInt, 16, 1},
+                                            {kDLUInt, 8, 1}}};
 
 Device deviceOf(const Caller& caller, DLDevice device, std::string_view argument) {
   // Another language may have put any number there.
@@ -54,7 +56,7 @@ Tensor anyTensor(const Caller& caller, const DLTensor* pointer, std::string_view
   const DLTensor& tensor = caller.at(pointer, argument);
   const int rank = tensor.ndim;
   if (rank < 0 || (rank > 0 && tensor.shape == nullptr)) caller.refuse({argument, " has no shape"});
-  TensorOptions form{Shape(tensor.shape, tensor.shape + rank), rank == 0};
+  TensorOptions options{Shape(tensor.shape, tensor.shape + rank), rank == 0};
   View view{
       tensor.data != nullptr ? static_cast<std::byte*>(tensor.data) + tensor.byte_offset : nullptr,
       1,
@@ -67,27 +69,27 @@ Tensor anyTensor(const Caller& caller, const DLTensor* pointer, std::string_view
     const int64_t size = tensor.shape[axis];
     if (size < 0 || __builtin_mul_overflow(count, atLeast<int64_t>(size, 1), &count))
       caller.refuse({argument, " has a size that is negative or too large: ", size});
-    (axis == 0 && rank > 1 ? view.height : view.width) *= form.shape[static_cast<size_t>(axis)];
+    (axis == 0 && rank > 1 ? view.height : view.width) *= options.shape[static_cast<size_t>(axis)];
   }
   view.stride = view.width;
 
   const auto rowMajor = [](int place) { return place; };
   const auto channelsLast = [rank](int place) { return place == 0 ? 0 : place % (rank - 1) + 1; };
   if (tensor.strides == nullptr || view.size() == 0 || liesAs(tensor, rowMajor)) {
-    form.order = Order::kRowMajor;
+    options.order = Order::kRowMajor;
   } else if (rank > 2 && liesAs(tensor, channelsLast)) {
-    form.order = Order::kChannelsLast;
+    options.order = Order::kChannelsLast;
   } else if (rank == 2 && (view.width == 1 || tensor.strides[1] == 1) &&
              tensor.strides[0] >= tensor.shape[1]) {
     view.stride = static_cast<size_t>(tensor.strides[0]);
   } else if (rank == 2 && tensor.strides[0] == 1 && tensor.strides[1] >= tensor.shape[0]) {
-    form.order = Order::kTransposed;
+    options.order = Order::kTransposed;
     std::swap(view.height, view.width);
     view.stride = static_cast<size_t>(tensor.strides[1]);
   } else {
     caller.refuse({argument, " has strides that no matrix has; pass a row-major copy"});
   }
-  return {borrowMatrix(view), std::move(form)};
+  return {borrowMatrix(view), std::move(options)};
 }
 
 Tensor floatingTensor(const Caller& caller, const DLTensor* tensor, std::string_view argument) {
@@ -98,16 +100,13 @@ Tensor floatingTensor(const Caller& caller, const DLTensor* tensor, std::string_
 }
 
 Tensor rowMajorTensor(const Caller& caller, const DLTensor* tensor, std::string_view argument) {
-  Tensor result = floatingTensor(caller, tensor, argument);
-  if (result.form.order != Order::kRowMajor) caller.refuse({argument, " must be row-major"});
+  Tensor result = anyTensor(caller, tensor, argument);
+  if (result.options.order != Order::kRowMajor) caller.refuse({argument, " must be row-major"});
   return result;
 }
 
 AnyMatrix indices(const Caller& caller, const DLTensor* rows) {
-  const Tensor result = anyTensor(caller, rows, "rows");
-  if (isFloating(viewOf(result.matrix).type) || result.form.order != Order::kRowMajor)
-    caller.refuse({"rows must hold int32 or int64, in row order"});
-  return result.matrix;
+  return rowMajorTensor(caller, rows, "rows").matrix;
 }
 
 DLManagedTensor* exported(const AnyMatrix& matrix, const Shape& shape) {

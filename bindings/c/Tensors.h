@@ -7,12 +7,11 @@ namespace gradstep::detail::c {
 
 struct Tensor {
   AnyMatrix matrix;
-  TensorOptions form;
+  TensorOptions options;
 };
 
 Tensor anyTensor(const Caller& caller, const DLTensor* pointer, std::string_view argument);
 Tensor floatingTensor(const Caller& caller, const DLTensor* tensor, std::string_view argument);
-/// Of floating-point numbers in row order.
 Tensor rowMajorTensor(const Caller& caller, const DLTensor* tensor, std::string_view argument);
 AnyMatrix indices(const Caller& caller, const DLTensor* rows);
 ElementType typeOf(const Caller& caller, DLDataType type, std::string_view argument);

@@ -93,8 +93,6 @@ gradstep_status gradstep_set_value(gradstep_optimizer* optimizer, const char* na
  * back to the group's weightDecay. */
 gradstep_status gradstep_set_options(gradstep_optimizer* optimizer, const char* name,
                                      const gradstep_setting* options);
-/* A null name means all. */
-gradstep_status gradstep_sync_from_values(gradstep_optimizer* optimizer, const char* name);
 
 /* Gradients. Each lies as its value does. */
 
@@ -137,9 +135,17 @@ gradstep_status gradstep_train(gradstep_optimizer* optimizer);
 
 gradstep_status gradstep_state_name(const gradstep_optimizer* optimizer, const char* name,
                                     size_t index, const char** state);
-/* The state itself, which you may write; or null if it is in 8-bit blocks. */
+/* The state itself, which you may write; or null if its elements are not its numbers, as in 8-bit
+ * state and "master". */
 gradstep_status gradstep_state(const gradstep_optimizer* optimizer, const char* name,
                                const char* state, DLManagedTensor** tensor);
+/* The same, but for those it gives the uint8 codes, their int16 scales (as "m.scales"), or the
+ * values' int16 remainders. */
+gradstep_status gradstep_state_array(const gradstep_optimizer* optimizer, const char* name,
+                                     const char* state, DLManagedTensor** tensor);
+/* From now on the state lives in your tensor, which is like that array, with what it holds. */
+gradstep_status gradstep_set_state(gradstep_optimizer* optimizer, const char* name,
+                                   const char* state, const DLTensor* array);
 /* A copy in float, or in double for state that is. */
 gradstep_status gradstep_read_state(const gradstep_optimizer* optimizer, const char* name,
                                     const char* state, DLManagedTensor** tensor);

@@ -32,21 +32,23 @@ class TorchOptions : public torch::optim::LBFGSOptions {
 
   double get_lr() const override { return algorithm().learningRate(); }
   void set_lr(double rate) override {
-    algorithm(detail::withLearningRate("set_lr", algorithm(), rate));
+    Algorithm held = algorithm();
+    held.setLearningRate(rate);
+    algorithm(held);
   }
   std::unique_ptr<OptimizerOptions> clone() const override {
     return std::make_unique<TorchOptions>(*this);
   }
   void serialize(torch::serialize::OutputArchive& archive) const override {
     const Algorithm held = algorithm();
-    for (const detail::Field& field : held.declaration().fields)
-      archive.write(std::string(field.name), c10::IValue(field.get(held.data())));
+    for (const std::string_view name : held.settingNames())
+      archive.write(std::string(name), c10::IValue(held.get(name)));
   }
   void serialize(torch::serialize::InputArchive& archive) override {
     Algorithm held = algorithm();
-    for (const detail::Field& field : held.declaration().fields) {
-      if (c10::IValue value; archive.try_read(std::string(field.name), value))
-        detail::setByName("TorchOptimizer::load", held, field.name, value.toDouble());
+    for (const std::string_view name : held.settingNames()) {
+      if (c10::IValue value; archive.try_read(std::string(name), value))
+        held.set(name, value.toDouble());
     }
     algorithm(held);
   }

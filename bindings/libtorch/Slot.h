@@ -2,8 +2,8 @@
 
 #include <ATen/ATen.h>
 
-#include "gradstep/bindings/Untyped.h"
 #include "gradstep/matrix/detail/Copy.h"
+#include "gradstep/optimizers/Optimizer.h"
 
 // libtorch's tensors as matrices and parameters.
 namespace gradstep::detail::libtorch {
@@ -11,8 +11,8 @@ namespace gradstep::detail::libtorch {
 inline constexpr std::string_view kName = "TorchOptimizer";
 
 /// In ElementType's order.
-inline constexpr std::array kTypes{at::kFloat, at::kDouble, at::kBFloat16,
-                                   at::kHalf,  at::kInt,    at::kLong};
+inline constexpr std::array kTypes{at::kFloat, at::kDouble, at::kBFloat16, at::kHalf,
+                                   at::kInt,   at::kLong,   at::kShort,    at::kByte};
 
 /// The tensor has no gaps. A vector is one row.
 inline AnyMatrix matrixOf(const at::Tensor& tensor) {

@@ -36,9 +36,8 @@ class TorchOptimizer : public torch::optim::Optimizer {
   void add_param_group(const torch::optim::OptimizerParamGroup& group) {
     torch::optim::OptimizerParamGroup plain(group.params());
     if (group.has_options()) plain.set_options(AnyOptions::plainCopyOf(group.options()));
-    detail::checkSettings(detail::libtorch::kName,
-                          algorithmOf(plain.has_options() ? plain.options() : defaults()),
-                          detail::ElementType::kDouble);
+    const gradstep::Optimizer checked(
+        algorithmOf(plain.has_options() ? plain.options() : defaults()));
     torch::optim::Optimizer::add_param_group(plain);
     param_groups_.back().set_options(AnyOptions::plainCopyOf(param_groups_.back().options()));
   }
@@ -166,8 +165,9 @@ class TorchOptimizer : public torch::optim::Optimizer {
   static std::unique_ptr<torch::optim::OptimizerOptions> readOptions(
       const Algorithm& algorithm, torch::serialize::InputArchive& saved) {
     c10::IValue rate;
-    const bool isStruct =
-        saved.try_read(std::string(algorithm.declaration().find(Role::kRate)->name), rate);
+    const std::vector builtIn = algorithmNames();
+    const bool isStruct = saved.try_read("learningRate", rate) ||
+                          std::count(builtIn.begin(), builtIn.end(), algorithm.name()) == 0;
     auto options = isStruct ? optionsOf(algorithm) : AnyOptions::libtorchOptionsFor(algorithm);
     options->serialize(saved);
     return options;
@@ -220,7 +220,7 @@ class TorchOptimizer : public torch::optim::Optimizer {
         members.push_back({&slot, g});
         if (slot.isAdded() && (slot.group != group || !slot.isAsAdded())) putAside(slot);
         if (slot.isAdded() && !slot.copy.defined() && slot.address != parameter.const_data_ptr()) {
-          core_.setAnyValue(slot.name, detail::libtorch::matrixOf(slot.value()));
+          core_.setValue(slot.name, detail::libtorch::matrixOf(slot.value()));
           slot.address = parameter.const_data_ptr();
         }
       }
@@ -234,13 +234,8 @@ class TorchOptimizer : public torch::optim::Optimizer {
   void add(Slot& slot, const std::string& group) {
     const at::Tensor& parameter = slot.parameter;
     const Algorithm& algorithm = core_.algorithm(group);
-    const detail::Declaration& declared = algorithm.declaration();
-    const auto forbidsRows = [&](const State& state) {
-      return state.denseOnly && detail::needs(algorithm, state);
-    };
     slot.isTable = parameter.grad().is_sparse() && parameter.dim() > 1 &&
-                   declared.sparse == SparseRows::kLazy &&
-                   std::none_of(declared.states.begin(), declared.states.end(), forbidsRows);
+                   algorithm.sparseRows() == SparseRows::kLazy;
     slot.type = parameter.scalar_type();
     slot.device = parameter.device();
     slot.sizes = parameter.sizes().vec();
@@ -248,7 +243,7 @@ class TorchOptimizer : public torch::optim::Optimizer {
     slot.axes.resize(slot.sizes.size());
     std::iota(slot.axes.begin(), slot.axes.end(), 0);
     // Most rules do not care in which order they meet the elements.
-    if (!slot.isTable && declared.wholeMatrix == nullptr && declared.lineOperands == 0) {
+    if (!slot.isTable && algorithm.neighbours() == Neighbours::kAnyOrder) {
       std::stable_sort(slot.axes.begin(), slot.axes.end(), [&parameter](int64_t a, int64_t b) {
         return parameter.stride(a) > parameter.stride(b);
       });
@@ -260,10 +255,11 @@ class TorchOptimizer : public torch::optim::Optimizer {
     slot.address = parameter.const_data_ptr();
 
     const at::Tensor value = at::atleast_1d(slot.value());
-    const auto enrol = [&] {
-      core_.addAny(slot.name, detail::libtorch::matrixOf(value), nullptr,
-                   {.shape = Shape(value.sizes().begin(), value.sizes().end()), .group = group},
-                   slot.isTable);
+    const ParameterOptions options{.shape = Shape(value.sizes().begin(), value.sizes().end()),
+                                   .group = group};
+    const auto enrol = [&, matrix = detail::libtorch::matrixOf(value)] {
+      slot.isTable ? core_.addSparse(slot.name, matrix, options)
+                   : core_.addWithoutGrad(slot.name, matrix, options);
     };
     try {
       enrol();
@@ -274,32 +270,46 @@ class TorchOptimizer : public torch::optim::Optimizer {
     }
     slot.group = group;
     core_.setStepCount(slot.name, slot.saved.steps);
-    for (const std::string& state : core_.stateNames(slot.name)) {
-      const auto found = slot.saved.states.find(state);
-      if (found == slot.saved.states.end()) continue;
-      const at::Tensor& numbers = found->second;
-      core_.writeAnyState(
-          slot.name, state,
-          detail::libtorch::matrixOf(isPerElement(slot, state) ? slot.laidOut(numbers) : numbers));
-    }
+    for (const std::string& state : core_.stateNames(slot.name)) restore(slot, state);
     slot.saved = {};
   }
 
-  bool isPerElement(const Slot& slot, std::string_view name) const {
-    const std::span states = core_.algorithm(slot.group).declaration().states;
-    return std::none_of(states.begin(), states.end(), [name](const State& state) {
-      return state.name == name && state.per != Per::kElement;
-    });
+  void restore(const Slot& slot, const std::string& state) {
+    const auto found = slot.saved.states.find(state);
+    if (found == slot.saved.states.end()) return;
+    at::Tensor numbers =
+        found->second.sizes() == slot.parameter.sizes() && isPerElement(slot, state)
+            ? slot.laidOut(found->second)
+            : found->second;
+    const AnyMatrix array = core_.anyState(slot.name, state);
+    if (numbers.scalar_type() == at::kShort)
+      return detail::copyMatrix(array, detail::libtorch::matrixOf(numbers));
+    if (state == "master") {
+      // Older archives have floats. They count where the value is still their rounding.
+      const at::Tensor value = slot.value().to(numbers.device());
+      numbers =
+          at::where(numbers.to(slot.type) == value, numbers, value.to(at::kFloat)).contiguous();
+    }
+    const AnyMatrix given = detail::libtorch::matrixOf(numbers);
+    core_.writeState(slot.name, state,
+                     detail::reshapeMatrix(given, array.getHeight(), array.getWidth()));
   }
 
+  bool isPerElement(const Slot& slot, std::string_view state) const {
+    return core_.stateShape(slot.name, state) == core_.options(slot.name).shape;
+  }
+
+  /// The numbers that the state stands for, but of 16-bit values only their remainders.
   Saved savedOf(const Slot& slot) const {
     if (!slot.isAdded()) return slot.saved;
     Saved saved{core_.stepCount(slot.name), {}};
     for (const std::string& state : core_.stateNames(slot.name)) {
       const bool perElement = isPerElement(slot, state);
-      const bool inFloat = perElement && slot.type != at::kDouble;
-      at::Tensor numbers = detail::libtorch::tensorOf(core_.readAnyState(
-          slot.name, state, inFloat ? detail::ElementType::kFloat : detail::ElementType::kDouble));
+      const ElementType type =
+          perElement && slot.type != at::kDouble ? ElementType::kFloat : ElementType::kDouble;
+      at::Tensor numbers =
+          detail::libtorch::tensorOf(state == "master" ? core_.anyState(slot.name, state)
+                                                       : core_.readState(slot.name, state, type));
       if (perElement) {
         const at::Tensor whole = at::empty(slot.sizes, numbers.options());
         const at::Tensor ordered = whole.permute(slot.axes);
@@ -324,10 +334,9 @@ class TorchOptimizer : public torch::optim::Optimizer {
     const at::Tensor& grad = slot.parameter.grad();
     if (!grad.defined()) return core_.dropGrad(slot.name);
     if (slot.copy.defined()) slot.copy.copy_(slot.parameter.permute(slot.axes));
-    core_.syncFromValues(slot.name);  // an edit through .data() leaves no other trace
     if (!slot.isTable) {
       const at::Tensor dense = grad.layout() == at::kStrided ? grad.resolve_neg() : grad.to_dense();
-      return core_.setAnyGrad(slot.name, matrixOf(inUse.emplace_back(slot.laidOut(dense))));
+      return core_.setGrad(slot.name, matrixOf(inUse.emplace_back(slot.laidOut(dense))));
     }
     const at::Tensor rows = grad.sparse_dim() == 1 ? grad : grad.to_dense().to_sparse(1);
     const detail::AnyMatrix indices = matrixOf(inUse.emplace_back(rows._indices().contiguous()));
@@ -335,7 +344,7 @@ class TorchOptimizer : public torch::optim::Optimizer {
     const at::Tensor given = rows._values().contiguous();
     const bool isShared = !rowStorages_.insert(given.storage().data()).second;
     const at::Tensor& values = inUse.emplace_back(isShared ? given.clone() : given);
-    values.numel() > 0 ? core_.setAnySparseGrad(slot.name, indices, matrixOf(values))
+    values.numel() > 0 ? core_.setSparseGrad(slot.name, indices, matrixOf(values))
                        : core_.dropGrad(slot.name);
   }
 
@@ -350,7 +359,7 @@ class TorchOptimizer : public torch::optim::Optimizer {
     }
   }
 
-  detail::UntypedOptimizer core_;
+  gradstep::Optimizer core_;
   std::unordered_map<const void*, Slot> slots_;
   std::vector<std::string> groupNames_;
   std::set<std::string> madeGroups_;

@@ -2,7 +2,7 @@
 
 #include <CLI/CLI.hpp>
 
-#include "gradstep/optimizers/Algorithms.h"
+#include "gradstep/optimizers/Algorithm.h"
 
 namespace fashion {
 

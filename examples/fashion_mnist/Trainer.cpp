@@ -17,20 +17,16 @@ namespace {
 
 using namespace gradstep;
 
-AlgorithmSettings settingsFor(const Flags& flags) {
+Algorithm settingsFor(const Flags& flags) {
   // Where the algorithm's own default does not suit this network.
   const std::map<std::string, double> rates{{"sgd", 0.1},
                                             {"sparse_momentum", 0.03},
                                             {"lamb", 5e-3},
                                             {"muon", 5e-3},
                                             {"torch_rmsprop", 1e-3}};
-  AlgorithmSettings settings = algorithmNamed(flags.optimizer);
-  std::visit(
-      [&](auto& s) {
-        if (rates.contains(flags.optimizer)) s.learningRate = rates.at(flags.optimizer);
-        s.learningRate = flags.rate.value_or(s.learningRate);
-      },
-      settings);
+  Algorithm settings = algorithmNamed(flags.optimizer);
+  if (rates.contains(flags.optimizer)) settings.setLearningRate(rates.at(flags.optimizer));
+  if (flags.rate) settings.setLearningRate(*flags.rate);
   return settings;
 }
 

@@ -10,8 +10,7 @@ namespace fashion {
 struct Role {
   size_t rank;
   size_t ranks;
-  std::function<gradstep::Optimizer(const gradstep::AlgorithmSettings&,
-                                    const gradstep::OptimizerOptions&)>
+  std::function<gradstep::Optimizer(const gradstep::Algorithm&, const gradstep::OptimizerOptions&)>
       makeOptimizer;
 };
 

@@ -10,7 +10,7 @@
 namespace gradstep::detail::cpu {
 namespace {
 
-constexpr size_t kTile = 2048;
+constexpr size_t kPanelWidth = 2048;
 
 /// Slices that are reduced side by side: some columns under one outer index.
 struct Panel {
@@ -23,9 +23,9 @@ struct Panel {
 /// change the bits.
 struct Cut {
   Axis axis;
-  size_t panelsPerOuter = ceilDiv(axis.inner, kTile);
+  size_t panelsPerOuter = ceilDiv(axis.inner, kPanelWidth);
   size_t panels = axis.outer * panelsPerOuter;
-  size_t widest = atMost(axis.inner, kTile);
+  size_t widest = atMost(axis.inner, kPanelWidth);
   // With few panels the axis itself is split, but not so finely that merging costs anything.
   size_t splits =
       std::max<size_t>(1, std::min({256 / panels, axis.length / 256, axis.length* widest / 16384,
@@ -34,9 +34,9 @@ struct Cut {
   Panel panel(size_t index) const {
     if (axis.inner == 1) return {index * axis.length, index, 1};
     const size_t outer = index / panelsPerOuter;
-    const size_t col = index % panelsPerOuter * kTile;
+    const size_t col = index % panelsPerOuter * kPanelWidth;
     return {outer * axis.length * axis.inner + col, outer * axis.inner + col,
-            atMost(axis.inner - col, kTile)};
+            atMost(axis.inner - col, kPanelWidth)};
   }
 };
 
@@ -59,8 +59,8 @@ class AxisReduction {
 
  private:
   using Total = typename Reducer::Total;
-  using Totals = std::array<Total, kTile>;
-  using Tile = std::array<T, kTile>;
+  using Totals = std::array<Total, kPanelWidth>;
+  using Tile = std::array<T, kPanelWidth>;
 
   void runSplit() const {
     const size_t tasks = cut_.panels * cut_.splits;
@@ -100,7 +100,7 @@ class AxisReduction {
     const Range slices{panel.firstSlice, panel.firstSlice + panel.width};
     Tile buffer;
     const T* const scales = Reducer::kScaled ? stage(scale_, slices, buffer.data()) : nullptr;
-    std::array<double, kTile> results;
+    std::array<double, kPanelWidth> results;
     for (size_t i = 0; i < panel.width; ++i) {
       results[i] = reducer_.finish(totals[i], Reducer::kScaled ? scales[i] : 0);
     }
@@ -113,7 +113,7 @@ class AxisReduction {
     Tile buffer;
     totals[0] = Reducer::identity();
     const Range slice{panel.firstElement + along.begin, panel.firstElement + along.end};
-    forEachTile(slice, kTile, [&](Range tile) {
+    forEachTile(slice, kPanelWidth, [&](Range tile) {
       const Total part = foldRun(reducer_, stage(x_, tile, buffer.data()), tile.size(), scale);
       totals[0] = Reducer::combine(totals[0], part);
     });

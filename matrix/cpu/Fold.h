@@ -14,16 +14,16 @@ auto foldRun(const Reducer& shared, const T* x, size_t count, T scale) {
   using Total = typename Reducer::Total;
   return vectorised([&]() __attribute__((always_inline)) {
     // Several vectors of totals hide the latency of combining, and fix its order.
-    constexpr size_t kLanes = 32;
+    constexpr size_t kPartials = 32;
     const Reducer reducer = shared;
     Total total = Reducer::identity();
     size_t i = 0;
-    if (count >= kLanes) {
-      Total lanes[kLanes];
+    if (count >= kPartials) {
+      Total lanes[kPartials];
       for (Total& lane : lanes) lane = total;
-      for (; i + kLanes <= count; i += kLanes) {
+      for (; i + kPartials <= count; i += kPartials) {
 #pragma omp simd
-        for (size_t k = 0; k < kLanes; ++k) {
+        for (size_t k = 0; k < kPartials; ++k) {
           lanes[k] = Reducer::combine(lanes[k], reducer.term(x[i + k], scale));
         }
       }

@@ -20,7 +20,8 @@ cuda::Launchers allOps() {
   cuda::Launchers table;
   addArithmetic<float>(table);
   addArithmetic<double>(table);
-  table.add<Fill<bfloat16>, Fill<float16>, Fill<int32_t>, Fill<int64_t>, BoundedInverse>();
+  table.add<Fill<bfloat16>, Fill<float16>, Fill<uint8_t>, Fill<int16_t>, Fill<int32_t>,
+            Fill<int64_t>, BoundedInverse>();
   return table;
 }
 

@@ -31,6 +31,7 @@ class AnyMatrix {
   /// Elements from the start of one row to the start of the next.
   size_t getStride() const { return view_.stride; }
   size_t getElementCnt() const { return view_.size(); }
+  ElementType elementType() const { return view_.type; }
   Device device() const { return view_.device; }
   bool useGpu() const { return view_.device.isGpu(); }
   bool isContiguous() const { return view_.contiguous(); }

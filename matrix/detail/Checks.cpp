@@ -57,6 +57,17 @@ void checkWritable(std::string_view function, const Argument& argument) {
   }
 }
 
+void checkFloating(std::string_view function, const Argument& argument) {
+  if (isFloating(argument.view->type)) return;
+  fail(function,
+       {argument.name, " is ", nameOf(argument.view->type), ", but must be floating-point"});
+}
+
+void checkIndices(std::string_view function, ElementType type) {
+  if (type == ElementType::kInt32 || type == ElementType::kInt64) return;
+  fail(function, {"rows is ", nameOf(type), ", but must be int32 or int64"});
+}
+
 void checkShape(std::string_view function, const Argument& argument, size_t height, size_t width) {
   if (argument.view->height != height || argument.view->width != width) {
     fail(function,

@@ -45,6 +45,9 @@ inline Range addressesOf(const View& view) {
 }
 
 void checkWritable(std::string_view function, const Argument& argument);
+void checkFloating(std::string_view function, const Argument& argument);
+/// Refuses a type that row indices cannot have.
+void checkIndices(std::string_view function, ElementType type);
 void checkShape(std::string_view function, const Argument& argument, size_t height, size_t width);
 /// Refuses sizes that a product cannot have.
 void checkFitsBlas(std::string_view function, const Argument& argument);

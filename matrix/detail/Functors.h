@@ -60,15 +60,18 @@ constexpr bool takesCopy(std::index_sequence<kBefore...> /*before*/,
   return Probe::kPlainCopy || Probe::kGenericCopy;
 }
 
-/// Whether F, called with these arguments, is sure to take the one at kAt by value.
-template <class F, std::size_t kAt, class... Arguments>
-inline constexpr bool kTakesCopy = takesCopy<F, std::tuple<Arguments...>>(
-    std::make_index_sequence<kAt>{}, std::make_index_sequence<sizeof...(Arguments) - kAt - 1>{});
+/// Whether F, called with that tuple's arguments, is sure to take the one at kAt by value.
+template <class F, class Arguments, std::size_t kAt>
+constexpr bool takesCopyOf() {
+  return takesCopy<F, Arguments>(
+      std::make_index_sequence<kAt>{},
+      std::make_index_sequence<std::tuple_size_v<Arguments> - kAt - 1>{});
+}
 
 /// Whether an op can reach neither its operands nor anything of its caller's.
 template <class Op, class... Ts, std::size_t... kIndex>
 constexpr bool changesNothing(std::index_sequence<kIndex...> /*all*/) {
-  if constexpr ((kTakesCopy<Op, kIndex, Ts...> && ...)) {
+  if constexpr ((takesCopyOf<Op, std::tuple<Ts...>, kIndex>() && ...)) {
     return HoldsOnlyNumbers<Op>;
   } else {
     return false;

@@ -8,7 +8,7 @@
 namespace gradstep::detail {
 namespace {
 
-constexpr std::string_view kName = "orthogonalize";
+constexpr std::string_view kOrthogonalize = "orthogonalize";
 
 /// The Gram form trades products with X for more products of squares. Counted in whole products, it
 /// does less from this ratio of the sides on, and counted in symmetric halves, sooner.
@@ -40,11 +40,11 @@ void normalize(const Stack& to, const Stack& from, const View& factors, double e
   };
   const AnyMatrix x = rows(from);
   reduceNorm(2, {count, from.first.size(), 1}, viewOf(x), factors);
-  applyMethod(kName, ops::BoundedInverse{scale, atLeast(epsilon, kAboveZero)},
+  applyMethod(kOrthogonalize, ops::BoundedInverse{scale, atLeast(epsilon, kAboveZero)},
               {{{"norms", AnyMatrix(factors, nullptr)}}});
   visitArithmetic(to.first.type, [&]<class T>(T) {
     const ops::Normalize<T> op{static_cast<const double*>(factors.data), count > 1 ? 1U : 0U};
-    applyMethod(kName, op, {{{"out", rows(to)}, {"x", x}}});
+    applyMethod(kOrthogonalize, op, {{{"out", rows(to)}, {"x", x}}});
   });
 }
 

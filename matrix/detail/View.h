@@ -58,7 +58,7 @@ struct View {
 };
 
 /// `count` consecutive elements as a one-row view.
-inline View rowView(void* data, size_t count, ElementType type, Device device = {}) {
+GRADSTEP_HD inline View rowView(void* data, size_t count, ElementType type, Device device = {}) {
   return {data, 1, count, count, device, type};
 }
 

@@ -1,6 +1,7 @@
 #include "gradstep/optimizers/algorithm/BuiltIn.h"
 
 #include "gradstep/optimizers/algorithm/Declare.h"
+#include "gradstep/optimizers/algorithm/Refusals.h"
 
 namespace gradstep::detail {
 namespace {
@@ -11,10 +12,18 @@ auto declareAll(SettingsList<Settings...> /*list*/) {
   return std::array{declare<Settings>(builtInKernels(index++))...};
 }
 
+template <class... Settings>
+constexpr bool checkAll(SettingsList<Settings...> /*list*/) {
+  (checkDefinition<Settings>(), ...);
+  return true;
+}
+
+static_assert(checkAll(BuiltIns{}));
+
 }  // namespace
 
 const Declaration& builtInDeclaration(size_t index) {
-  static const auto all = declareAll(BuiltIns{});
+  static const auto all = declareAll(Compiled{});
   return all[index];
 }
 

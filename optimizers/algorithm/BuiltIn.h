@@ -25,24 +25,24 @@
 #include "gradstep/optimizers/rules/TorchAdamax.h"
 #include "gradstep/optimizers/rules/TorchRmsprop.h"
 #include "gradstep/optimizers/rules/Wngrad.h"
+#include "gradstep/optimizers/updates/Prepared.h"
 
 // The library's own algorithms. They differ from a user's only in being compiled ahead, the CPU
 // loops by the host compiler and the kernels by nvcc.
 namespace gradstep::detail {
 
-template <class... Settings>
-struct SettingsList {};
+/// The public ones, and then those that only an *Apply function runs.
+using Compiled = BuiltIns::With<WngradWithUpdate, Prepared<SparseMomentumRule>, Prepared<AdamRule>,
+                                Prepared<AdadeltaRule, true>, Prepared<BufferedAdagradRule, true>,
+                                Prepared<RmspropRule, true>, Prepared<DecayedAdagradRule, true>>;
 
-template <class... Settings>
-SettingsList<Settings..., WngradWithUpdate> withHiddenOnes(const std::variant<Settings...>&);
-
-/// Those of AlgorithmSettings, and then one that only an *Apply function runs.
-using BuiltIns = decltype(withHiddenOnes(AlgorithmSettings{}));
-inline constexpr size_t kWngradWithUpdate = std::variant_size_v<AlgorithmSettings>;
-
-/// By its place in BuiltIns.
-const Declaration& builtInDeclaration(size_t index);
-/// The same. Null in a build without CUDA.
+/// By its place in that list. Null in a build without CUDA.
 const cuda::Stages* builtInKernels(size_t index);
+
+template <class Settings>
+Algorithm compiled(const Settings& settings) {
+  static_assert(sizeof(Settings) <= Algorithm::kMostSettingsBytes);
+  return {builtInDeclaration(Compiled::indexOf<Settings>()), &settings};
+}
 
 }  // namespace gradstep::detail

@@ -4,6 +4,7 @@
 #include <typeinfo>
 
 #include "gradstep/optimizers/Definition.h"
+#include "gradstep/optimizers/step/Pass.h"
 
 // A Definition with its types erased: all that the rest of the library knows of an algorithm.
 namespace gradstep::detail {
@@ -18,9 +19,16 @@ struct Stages;
 /// Of state per element, of state per row or column, and of state per tensor.
 inline constexpr size_t kMostStates = 4;
 
+/// The places of a rule's operands.
+inline constexpr size_t kValue = 0;
+inline constexpr size_t kGrad = 1;
+inline constexpr size_t kFirstState = 2;
+inline constexpr size_t kMostOperands = kFirstState + kMostStates;
+
 // The state that the library itself may add to a parameter.
-inline constexpr std::string_view kMaster = "master";
-inline constexpr std::string_view kLastStep = "lastStep";
+/// It keeps the remainders of 16-bit values, and reads as the weights with all their digits.
+inline constexpr State kMaster{.name = "master", .wide = true};
+inline constexpr State kLastStep{"lastStep", Per::kRow};
 /// An element that is NaN has not begun, so a new tensor or row needs no copy of its values.
 inline constexpr State kAverage{.name = "average", .start = kNan<double>, .wide = true};
 /// The values that eval() has replaced.
@@ -54,13 +62,13 @@ struct Declaration {
   const void* defaults;
   std::span<const Field> fields;
   std::span<const State> states;
-  /// How many the rule takes after the value and the gradient.
+  PassList passes;
+  /// How many the rule takes for each element: the value, the gradient, state and any workspace.
   size_t operands;
   /// And how many after those: one for the row, and then one for the column.
   size_t lineOperands;
   NormSet norms;
   SparseRows sparse;
-  bool hasFactor;
   /// Null for most.
   const WholeMatrixStage* wholeMatrix;
   std::string_view evalState;

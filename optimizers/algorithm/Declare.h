@@ -1,6 +1,5 @@
 #pragma once
 
-#include "gradstep/optimizers/algorithm/Refusals.h"
 #include "gradstep/optimizers/cpu/Stages.h"
 
 // Makes the Declaration of an algorithm, ours or a user's.
@@ -29,7 +28,7 @@ Field fieldOf() {
 
 template <class S, size_t... kIndex>
 auto fieldsOf(std::index_sequence<kIndex...> /*all*/) {
-  return std::array{fieldOf<S, kIndex>()...};
+  return std::array<Field, sizeof...(kIndex)>{fieldOf<S, kIndex>()...};
 }
 
 template <class S>
@@ -38,10 +37,11 @@ void runTransform(const void* settings, std::span<const View> parts, size_t coun
     const auto part = [&](size_t i) { return BaseMatrixT<T>(AnyMatrix(parts[i], nullptr)); };
     WholeMatrix<T> matrix{part(0), part(1), {}, count};
     for (size_t i = 2; i < parts.size(); ++i) matrix.lines[i - 2] = part(i);
+    S copy;
+    std::memcpy(static_cast<void*>(&copy), settings, sizeof(S));
     // The step's rate and decay are on the device, and differ among the matrices of a stack.
     const StepContext unknown{.rate = kNan<double>, .decay = kNan<double>};
-    Definition<S>::template transform<T>(settingsIn(unknown, *static_cast<const S*>(settings)),
-                                         matrix);
+    Definition<S>::template transform<T>(settingsIn(unknown, copy), matrix);
   });
 }
 
@@ -68,7 +68,6 @@ decltype(Declaration::evalWeight) evalWeightOf() {
 template <class S>
 Declaration declare(const cuda::Stages* onGpu) {
   using D = Definition<S>;
-  checkDefinition<S>();
   static const S defaults{};
   static const auto fields = fieldsOf<S>(std::make_index_sequence<std::size(D::kSettings)>{});
   static const cpu::Stages onCpu = cpu::stagesOf<S>();
@@ -78,11 +77,11 @@ Declaration declare(const cuda::Stages* onGpu) {
           .defaults = &defaults,
           .fields = fields,
           .states = kStatesOf<S>,
+          .passes = passesOf<S>(),
           .operands = kOperandsOf<S>,
           .lineOperands = kLineOperandsOf<S>,
           .norms = D::kNorms,
           .sparse = D::kSparse,
-          .hasFactor = kHasFactor<S>,
           .wholeMatrix = wholeMatrixStageOf<S>(),
           .evalState = D::kEvalState,
           .evalWeight = evalWeightOf<S>(),

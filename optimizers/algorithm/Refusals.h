@@ -1,6 +1,5 @@
 #pragma once
 
-#include "gradstep/matrix/detail/Functors.h"
 #include "gradstep/optimizers/algorithm/Traits.h"
 
 // What the compiler refuses in a Definition.
@@ -59,32 +58,24 @@ constexpr void checkRule() {
   static_assert(!kHoldsReference<Rule>,
                 "a rule outlives the function that makes it, so it must capture by value: write "
                 "[=] or [rate = T(c.rate)], not [&]");
-  static_assert(
-      takesOperands<Rule, double>(std::make_index_sequence<kOperandsOf<S> + kLineOperandsOf<S>>{}),
-      "a rule must be callable, as a const object, on (T& w, T g) and a T& for each "
-      "state per element, and then a T for each per row or column");
-}
-
-/// Whether the rule takes a copy of operand kAt: 0 is the weight, and the state starts at 2.
-template <class S, bool kOpening, size_t kAt, size_t... kState>
-constexpr bool ruleCopies(std::index_sequence<kState...> /*all*/) {
-  return kTakesCopy<RuleOf<S, double, kOpening>, kAt, double&, double,
-                    decltype((void)kState, std::declval<double&>())...>;
+  static_assert(takesOperands<Rule, double>(
+                    std::make_index_sequence<kOperandsOf<S> - kFirstState + kLineOperandsOf<S>>{}),
+                "a rule must be callable, as a const object, on (T& w, T g) and a T& for each "
+                "state per element, and then a T for each per row or column");
 }
 
 /// A rule that changes a copy of an operand would compile, and train wrongly.
-template <class S, size_t... kState>
-constexpr void checkWrites(std::index_sequence<kState...> /*perElement*/) {
+template <class S>
+constexpr void checkWrites() {
   constexpr bool kWhole = Definition<S>::kWholeMatrix;
-  constexpr std::make_index_sequence<kOperandsOf<S> + kLineOperandsOf<S>> kAll;
-  static_assert(!ruleCopies<S, false, 0>(kAll),
+  constexpr unsigned kStates = ((1U << countStates<S>(Per::kElement)) - 1) << kFirstState;
+  static_assert((kWrittenOperands<S, false> & 1U << kValue) != 0,
                 "a rule must take the weight by reference: write T& w, not T w");
-  static_assert(
-      !((ruleCopies<S, false, 2 + kState>(kAll) && ruleCopies<S, kWhole, 2 + kState>(kAll)) || ...),
-      "a rule must take its state by reference: write T& m, or const T& m if it only "
-      "reads it, not T m");
+  static_assert(((kWrittenOperands<S, false> | kWrittenOperands<S, kWhole>)&kStates) == kStates,
+                "a rule must take its state by reference: write T& m, or const T& m if it only "
+                "reads it, not T m");
   if constexpr (kWhole) {
-    static_assert(!ruleCopies<S, true, 1 + kOperandsOf<S>>(kAll),
+    static_assert(kWrittenOperands<S, true> >> (kOperandsOf<S> - 1) != 0,
                   "an opening rule must take the workspace by reference: write T& x, not T x");
   } else if constexpr (kLineOperandsOf<S> != 0) {
     static_assert(
@@ -135,24 +126,23 @@ constexpr void checkDefinition() {
                 "an algorithm's settings may take at most 128 bytes");
   static_assert(std::is_trivially_copyable_v<S> && alignof(S) <= alignof(double),
                 "an algorithm's settings must be plain numbers and flags");
-  static_assert(kOperandsOf<S> + kLineOperandsOf<S> <= kMostStates,
+  static_assert(kOperandsOf<S> + kLineOperandsOf<S> <= kMostOperands,
                 "an algorithm may have at most 4 states per element, less one under kWholeMatrix, "
                 "or else one for each per row or column");
   static_assert(kScalarsOf<S> <= kMostStates, "an algorithm may have at most 4 states per tensor");
   static_assert(kLinesOf<S> <= kMostStates,
                 "an algorithm may have at most 4 states per row or column");
   static_assert(
-      kLineOperandsOf<S> == 0 || (countStates<S>(Per::kRow) == 1 &&
-                                  countStates<S>(Per::kColumn) <= 1 && kRareStates<S> == 0),
-      "without kWholeMatrix there may be one state per row, and beside it one per column, but none "
-      "that is rare");
+      kLineOperandsOf<S> == 0 ||
+          (countStates<S>(Per::kRow) == 1 && countStates<S>(Per::kColumn) <= 1),
+      "without kWholeMatrix there may be one state per row, and beside it one per column");
   static_assert(kLineOperandsOf<S> < 2 || D::kSparse == SparseRows::kRefused,
                 "state per column rules out sparse tables");
   static_assert(!D::kStacks || (D::kWholeMatrix && kLinesOf<S> == 0),
                 "kStacks needs kWholeMatrix, and rules out state per row or column");
   checkRule<S, false>();
   checkRule<S, D::kWholeMatrix>();
-  checkWrites<S>(std::make_index_sequence<countStates<S>(Per::kElement)>{});
+  checkWrites<S>();
   checkStages<S>(std::make_index_sequence<kScalarsOf<S>>{});
   static_assert(countRole<S>(Role::kRate) == 1 && countRole<S>(Role::kDecay) <= 1 &&
                     countRole<S>(Role::kMaximize) <= 1,
@@ -160,7 +150,7 @@ constexpr void checkDefinition() {
   static_assert(
       isIdentifier(D::kName) && hasDistinctNames(D::kSettings) && hasDistinctNames(kStatesOf<S>),
       "names must be distinct, and made of letters, digits and underscores");
-  static_assert(countNamed(kStatesOf<S>, kMaster) + countNamed(kStatesOf<S>, kLastStep) +
+  static_assert(countNamed(kStatesOf<S>, kMaster.name) + countNamed(kStatesOf<S>, kLastStep.name) +
                         countNamed(kStatesOf<S>, kAverage.name) +
                         countNamed(kStatesOf<S>, kTraining.name) ==
                     0,
@@ -180,9 +170,6 @@ constexpr void checkDefinition() {
                          countNamed(kStatesOf<S>, state.fineBeside) == 0;
                 }) == 0,
                 "fineBeside must name a state");
-  static_assert(
-      kRareStates<S> == 0 || 2 * (kRareStates<S> & kOptionalStates<S>) == 1U << kOperandsOf<S>,
-      "only the rule's last operand can be rare, and it needs onlyWith");
   static_assert(!kHasDirection<S> || kOptionalStates<S> == 0,
                 "an algorithm with kDirectionNorm cannot have optional state");
   static_assert(!D::kWholeMatrix || (D::kSparse == SparseRows::kRefused && !kHasDirection<S>),

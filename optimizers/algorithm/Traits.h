@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "gradstep/matrix/detail/Functors.h"
 #include "gradstep/optimizers/algorithm/Declaration.h"
 
 // What the compiler works out from a Definition.
@@ -30,9 +31,9 @@ constexpr unsigned maskOfStates(const Test& test, Per per = Per::kElement) {
   return mask;
 }
 
-/// The rule's operands after the value and the gradient.
+/// The rule's operands for each element: the value, the gradient, state and any workspace.
 template <class S>
-inline constexpr size_t kOperandsOf = countStates<S>(Per::kElement) +
+inline constexpr size_t kOperandsOf = kFirstState + countStates<S>(Per::kElement) +
                                       (Definition<S>::kWholeMatrix ? 1 : 0);
 template <class S>
 inline constexpr size_t kLinesOf = countStates<S>(Per::kRow) + countStates<S>(Per::kColumn);
@@ -50,24 +51,19 @@ inline constexpr unsigned kOptionalStates = maskOfStates<S>([](const State& stat
   return !state.onlyWith.empty();
 });
 template <class S>
-inline constexpr unsigned kRareStates = maskOfStates<S>([](const State& state) {
-  return state.rare;
-});
-template <class S>
-inline constexpr unsigned kNonNegativeStates = maskOfStates<S>([](const State& state) {
-  return state.nonNegative;
-});
-template <class S>
 inline constexpr unsigned kDoubleScalars =
     maskOfStates<S>([](const State& state) { return state.wide; }, Per::kTensor);
-/// The operands that are in the arithmetic's type in every mode: wide state, and the workspace.
+
 template <class S>
-inline constexpr unsigned kWideOperands =
-    maskOfStates<S>([](const State& state) { return state.wide; }) |
-    (Definition<S>::kWholeMatrix ? 1U << countStates<S>(Per::kElement) : 0);
-/// Whether it has state that a StateStorage applies to.
-template <class S>
-inline constexpr bool kMayBeMixed = kWideOperands<S> + 1 != 1U << kOperandsOf<S>;
+constexpr PassList passesOf() {
+  PassList passes{Pass::kUpdate};
+  if (kLineOperandsOf < S >> 0) passes.add({Pass::kSumLines, Pass::kAdvanceLines});
+  if (kLineOperandsOf < S >> 1) passes.add({Pass::kSumRows});
+  if (Definition<S>::kNorms != 0) passes.add({Pass::kSumNorms});
+  if (kHasFactor<S>) passes.add({Pass::kFactor});
+  if (Definition<S>::kWholeMatrix) passes.add({Pass::kOpening, Pass::kTransform});
+  return passes;
+}
 
 /// The place in kSettings of the one that has this role, or their number if none has.
 template <class S>
@@ -118,6 +114,19 @@ GRADSTEP_HD auto makeRule(const S& settings, StepContext context) {
 
 template <class S, class T, bool kOpening = false>
 using RuleOf = decltype(makeRule<S, T, kOpening>(S{}, StepContext{}));
+
+template <class Rule, size_t... kIndex>
+constexpr unsigned operandsByReference(std::index_sequence<kIndex...> /*all*/) {
+  using Arguments = std::tuple<std::conditional_t<kIndex == kGrad, double, double&>...>;
+  return ((takesCopyOf<Rule, Arguments, kIndex>() ? 0U : 1U << kIndex) | ...);
+}
+
+/// Bit i is set if the rule may change operand i. One that it takes by value is not stored again.
+template <class S, bool kOpening>
+inline constexpr unsigned kWrittenOperands =
+    operandsByReference<RuleOf<S, double, kOpening>>(
+        std::make_index_sequence<kOperandsOf<S> + kLineOperandsOf<S>>{}) &
+    ((1U << kOperandsOf<S>)-1) & ~(1U << kGrad);
 
 inline constexpr size_t kMostRuleBytes = 256;
 

@@ -2,7 +2,7 @@
 
 #include "gradstep/matrix/detail/Reduce.h"
 #include "gradstep/optimizers/checkpoint/Pieces.h"
-#include "gradstep/optimizers/step/Blocks.h"
+#include "gradstep/optimizers/storage/Blocks.h"
 
 namespace gradstep::detail {
 
@@ -12,12 +12,11 @@ Finiteness finitenessOf(double number) {
                             : Finiteness::kHasInfinity;
 }
 
-Finiteness finitenessOf(const View& row, std::optional<size_t> firstWord) {
+Finiteness finitenessOf(const View& row, bool holdsScales) {
   if (isFloating(row.type)) return finitenessOf(total(Total::kAbsMax, AnyMatrix(row, nullptr)));
-  if (!firstWord || !holdsBlocks(row)) return Finiteness::kAllFinite;
-  // Each block's last word has one flag for infinity and NaN alike.
-  for (size_t i = Block::kWords - *firstWord % kBlockWidth; i < row.size(); i += kBlockWidth) {
-    if (!BlockScale{static_cast<const uint32_t*>(row.data)[i]}.allFinite())
+  // A scale has one flag for infinity and NaN alike.
+  for (size_t i = 0; holdsScales && row.type == ElementType::kInt16 && i < row.size(); ++i) {
+    if (!BlockCode<true>(static_cast<const uint16_t*>(row.data)[i]).allFinite())
       return Finiteness::kHasInfinity;
   }
   return Finiteness::kAllFinite;
@@ -28,9 +27,9 @@ OldFile::OldFile(std::filesystem::path path) : path_(std::move(path)) {
   exists_ = std::filesystem::file_size(path_, absent) > 0 && !absent;
 }
 
-Finiteness OldFile::finitenessOf(std::string_view key, bool isState) {
+Finiteness OldFile::finitenessOf(std::string_view key, bool holdsScales) {
   constexpr std::string_view kName = "save";
-  const Room room = Room::forPiece(kName);
+  const HostBuffer room = HostBuffer::forPiece(kName);
   Finiteness worst = Finiteness::kAllFinite;
   try {
     if (!file_) file_.emplace(kName, path_);
@@ -39,8 +38,7 @@ Finiteness OldFile::finitenessOf(std::string_view key, bool isState) {
     forEachTile({0, tensor.bytes.size() / sizeOf(type)}, kPieceSize, [&](Range piece) {
       const View row = room.row(piece.size(), type);
       file_->read(tensor, piece.begin * sizeOf(type), bytesOf(row));
-      worst = std::max(
-          worst, detail::finitenessOf(row, isState ? std::optional(piece.begin) : std::nullopt));
+      worst = std::max(worst, detail::finitenessOf(row, holdsScales));
     });
   } catch (const Error&) {
     return Finiteness::kAllFinite;

@@ -9,8 +9,8 @@ namespace gradstep::detail {
 enum class Finiteness { kAllFinite, kHasInfinity, kHasNan };
 
 Finiteness finitenessOf(double number);
-/// Of a row on the host. If it is 8-bit blocks, `firstWord` is its place among them.
-Finiteness finitenessOf(const View& row, std::optional<size_t> firstWord);
+/// Of a row on the host, which may hold the scales of 8-bit state.
+Finiteness finitenessOf(const View& row, bool holdsScales);
 
 /// The file that a save would replace. It is read only when asked.
 class OldFile {
@@ -20,7 +20,7 @@ class OldFile {
   /// Whether there is one, with anything in it.
   bool exists() const { return exists_; }
   /// A tensor that it lacks, or that cannot be read, counts as finite.
-  Finiteness finitenessOf(std::string_view key, bool isState);
+  Finiteness finitenessOf(std::string_view key, bool holdsScales);
 
  private:
   std::filesystem::path path_;

@@ -1,38 +1,36 @@
-#include "gradstep/optimizers/Optimizer.h"
+#include "gradstep/optimizers/checkpoint/Checkpoint.h"
 #include "gradstep/optimizers/checkpoint/Restoration.h"
 #include "gradstep/optimizers/checkpoint/Seal.h"
+#include "gradstep/optimizers/storage/Numbers.h"
 
-namespace gradstep {
-namespace detail {
+namespace gradstep::detail {
 
-Restoration::Restoration(Registry& registry, const std::filesystem::path& path,
+Restoration::Restoration(Model& model, const std::filesystem::path& path,
                          const LoadOptions& options)
-    : registry_(registry),
+    : model_(model),
       options_(options),
       file_(kLoad, path),
       manifest_(decodeManifest(file_.context(), file_.metadata())),
       reader_(kLoad),
       averageDecay_(manifest_.averageDecay && !options.keepSettings ? manifest_.averageDecay
-                                                                    : registry.averageDecay) {
+                                                                    : model.averaging.decay()) {
   expectChecksums(file_);
-  if (manifest_.rounding != registry.rounding) {
+  if (manifest_.rounding != model.options.rounding) {
     tolerate({"it was saved ", manifest_.rounding == Rounding::kStochastic ? "with" : "without",
               " stochastic rounding, unlike this optimizer"});
   }
   checkAnyNameMatches();
   schedule_ = readSchedule(manifest_.schedule, "");
-  if (options.keepSettings) schedule_ = registry.schedule;
-  const Tables::PlacedSchedule common = registry.tables.place(kLoad, schedule_);
-  for (const Group& group : registry.groups) fitGroup(group, common);
-  for (Parameter& parameter : registry.parameters) fitParameter(parameter);
-  for (const auto& [name, buffer] : registry.buffers.entries()) fitBuffer(name, buffer);
+  if (options.keepSettings) schedule_ = model.groups.schedule();
+  common_ = model.tables.place(kLoad, schedule_);
+  for (const Group& group : model.groups) fitGroup(group);
+  for (const Parameter& parameter : model.parameters) fitParameter(parameter);
+  for (const auto& [name, buffer] : model.parameters.buffers().entries()) fitBuffer(name, buffer);
   findUnused();
 
-  size_t views = 0;
-  for (const auto& [parameter, states] : newStates_) views += 1 + states.size();
-  registry.claims.reserve(registry.room.slots, views);
-  registry.tables.wait();
-  registry.buffers.wait();
+  model.parameters.reserve(changes_);
+  model.tables.wait();
+  model.parameters.buffers().wait();
 }
 
 uint32_t Restoration::identity() const { return checksumOf(file_.metadata()); }
@@ -47,11 +45,11 @@ void Restoration::tolerate(std::initializer_list<Piece> difference) const {
 
 void Restoration::checkAnyNameMatches() const {
   const std::string* ours = nullptr;
-  for (const Parameter& parameter : registry_.parameters) {
-    if (hasValue(parameter.name)) return;
-    if (ours == nullptr) ours = &parameter.name;
+  for (const Parameter& parameter : model_.parameters) {
+    if (hasValue(parameter.name())) return;
+    if (ours == nullptr) ours = &parameter.name();
   }
-  for (const auto& [name, buffer] : registry_.buffers.entries()) {
+  for (const auto& [name, buffer] : model_.parameters.buffers().entries()) {
     if (hasValue(name)) return;
     if (ours == nullptr) ours = &name;
   }
@@ -94,9 +92,9 @@ Schedule Restoration::readSchedule(const Curve& curve, std::string_view group) {
   return {curve, std::move(table), file_.context()};
 }
 
-void Restoration::fitGroup(const Group& group, const Tables::PlacedSchedule& common) {
+void Restoration::fitGroup(const Group& group) {
   FittedGroup& fitted =
-      groups_.emplace_back(FittedGroup{group.algorithm, group.algorithm, group.schedule, common});
+      groups_.emplace_back(FittedGroup{group.algorithm, group.algorithm, group.schedule, common_});
   if (const auto found = manifest_.groups.find(group.name); found == manifest_.groups.end()) {
     tolerate({"the group ", inQuotes(group.name), " is missing"});
   } else {
@@ -113,7 +111,7 @@ void Restoration::fitGroup(const Group& group, const Tables::PlacedSchedule& com
       fitted.schedule = schedule;
     }
   }
-  if (fitted.schedule) fitted.placed = registry_.tables.place(kLoad, *fitted.schedule);
+  if (fitted.schedule) fitted.placed = model_.tables.place(kLoad, *fitted.schedule);
 }
 
 void Restoration::findUnused() {
@@ -124,13 +122,10 @@ void Restoration::findUnused() {
     return false;
   };
   const auto checkTensor = [&](std::string_view kind, const std::string& name) {
-    if (!check(
-            kind, name,
-            registry_.parameterByName.contains(name) || registry_.buffers.entries().contains(name)))
-      report_.unused.push_back(name);
+    if (!check(kind, name, model_.parameters.contains(name))) report_.unused.push_back(name);
   };
   for (const auto& [name, group] : manifest_.groups)
-    check("group", name, registry_.groupByName.contains(name));
+    check("group", name, model_.groups.contains(name));
   for (const auto& [name, parameter] : manifest_.parameters) checkTensor("parameter", name);
   for (const std::string& name : manifest_.buffers) checkTensor("buffer", name);
   if (explained_ != file_.tensors().size())
@@ -138,76 +133,64 @@ void Restoration::findUnused() {
 }
 
 void Restoration::applyClock() {
-  Registry& r = registry_;
-  const Clock own = r.tables.clock();
+  Tables& tables = model_.tables;
+  const Clock own = tables.clock();
   Clock clock = manifest_.clock;
   clock.latestCall = own.latestCall;
-  clock.averageDecay = averageDecay_.value_or(0);
   if (options_.keepSettings) {
     // The scale that has been reached is the run's, and no setting.
-    if (!r.hasScaler || !manifest_.hasScaler) clock.loss = own.loss;
+    if (!tables.hasScaler() || !manifest_.hasScaler) clock.loss = own.loss;
     clock.loss.scaler = own.loss.scaler;
     clock.seed = own.seed;
   } else {
-    r.hasScaler = manifest_.hasScaler;
+    tables.setHasScaler(manifest_.hasScaler);
   }
-  r.averageDecay = averageDecay_;
-  r.tables.setClock(clock);
+  tables.setClock(clock);
 }
 
 LoadReport Restoration::apply() {
-  Registry& r = registry_;
+  Parameters& parameters = model_.parameters;
   applyClock();
-  r.schedule = schedule_;
-  r.evaluating = false;
-  r.notes.swap(manifest_.notes);
+  model_.averaging.restore(averageDecay_);
+  model_.notes.swap(manifest_.notes);
+  model_.groups.setSchedule(schedule_, common_);
   // First the file's settings, since its tables may owe idle steps to those.
-  for (size_t i = 0; i < groups_.size(); ++i) {
-    r.takeSettings(i, groups_[i].saved);
-    r.groups[i].schedule = groups_[i].schedule;
-    r.tables.setSchedule(i, groups_[i].placed);
+  for (const Group& group : model_.groups) {
+    const FittedGroup& fitted = groups_[group.index];
+    model_.takeSettings(group, fitted.saved);
+    model_.groups.setSchedule(group, fitted.schedule, fitted.placed);
   }
-  for (auto& [parameter, states] : newStates_) {
-    parameter->states.swap(states);
-    r.claims.claim(*parameter);
-  }
+  parameters.commit(changes_);
 
-  const std::span records = r.tables.readRecords(r.room.slots);
-  for (Parameter& parameter : r.parameters) {
-    if (!hasValue(parameter.name)) continue;
+  const std::span records = model_.tables.readRecords();
+  for (const Parameter& parameter : parameters) {
+    if (!hasValue(parameter.name())) continue;
     const Manifest::Parameter* const run = runOf(parameter);
-    if (run != nullptr && !options_.keepSettings) parameter.takeOptions(run->options);
-    parameter.master = Master::kTaken;
-    parameter.replaced.reset();
-    if (averageDecay_ && !manifest_.averageDecay)
-      parameter.restartAverage(r.algorithmOf(parameter));
-    if (parameter.table) parameter.dropRows();
-    records[parameter.slot].steps = run != nullptr ? run->record.steps : 0;
-    records[parameter.slot].age = run != nullptr ? run->record.age : 0;
+    if (run != nullptr && !options_.keepSettings) parameters.takeOptions(parameter, run->options);
+    if (parameter.isSparse()) parameters.dropGrad(parameter);
+    records[parameter.slot()].steps = run != nullptr ? run->record.steps : 0;
+    records[parameter.slot()].age = run != nullptr ? run->record.age : 0;
   }
-  r.tables.writeRecords(records);
-  r.entriesChanged();
+  model_.tables.writeRecords(records);
+  for (const auto& [state, elements, start] : restarts_) fillNumbers(state, elements, start);
   reader_.copyAll();
-  for (size_t i = 0; i < groups_.size(); ++i) r.takeSettings(i, groups_[i].next);
-  r.tables.wait();
+  for (const Group& group : model_.groups) model_.takeSettings(group, groups_[group.index].next);
+  model_.tables.wait();
   return std::move(report_);
 }
 
-}  // namespace detail
-
-LoadReport Optimizer::load(const std::filesystem::path& path, const LoadOptions& options) {
-  using namespace detail;
-  Registry& r = registry();
+LoadReport loadCheckpoint(Model& model, const std::filesystem::path& path,
+                          const LoadOptions& options) {
   return reportingMemory(kLoad, [&] {
     std::optional<Restoration> restoration;
-    r.agree(kLoad, [&](Call& call) {
-      call.arguments = {static_cast<double>(restoration.emplace(r, path, options).identity()),
+    model.agree(kLoad, [&](Call& call) {
+      call.arguments = {static_cast<double>(restoration.emplace(model, path, options).identity()),
                         options.keepSettings ? 1.0 : 0.0};
     });
     LoadReport report;
-    r.together([&] { report = restoration->apply(); });
+    model.ranks->together([&] { report = restoration->apply(); });
     return report;
   });
 }
 
-}  // namespace gradstep
+}  // namespace gradstep::detail

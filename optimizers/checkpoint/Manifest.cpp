@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "gradstep/optimizers/checkpoint/Seal.h"
-#include "gradstep/optimizers/registry/Limits.h"
+#include "gradstep/optimizers/model/Limits.h"
 #include "gradstep/utils/detail/Json.h"
 
 namespace gradstep::detail {
 namespace {
 
-constexpr const char* kVersion = "2";
+constexpr const char* kVersion = "3";
 /// In Curve::Kind's order.
 constexpr std::array<std::string_view, 5> kCurveKinds{"constant", "cosine", "polynomial", "step",
                                                       "table"};
@@ -80,7 +80,7 @@ class Decoder {
     if (!has("version")) {
       fail(context_, {"it is not a gradstep checkpoint; loadWeights reads plain weights"});
     }
-    if (!isFormat1() && text("version") != kVersion) {
+    if (!isFormat1() && text("version") != "2" && text("version") != kVersion) {
       fail(context_, {"its format version is ", inQuotes(text("version")),
                       ", but this release reads versions up to ", kVersion});
     }
@@ -102,7 +102,7 @@ class Decoder {
                     hasScaler,
                     curve(json("schedule").root()),
                     text("prefix")};
-    isFormat1() ? readFormat1(result) : readFormat2(result);
+    isFormat1() ? readFormat1(result) : readLaterFormat(result);
     return result;
   }
 
@@ -110,7 +110,7 @@ class Decoder {
   bool has(std::string_view field) const { return metadata_.contains(metadataKey(field)); }
   bool isFormat1() const { return text("version") == "1"; }
 
-  void readFormat2(Manifest& result) const {
+  void readLaterFormat(Manifest& result) const {
     result.clock.startingSteps = stepCount("startingStep", json("startingStep").root());
     if (has("average")) {
       result.averageDecay = json("average").root().at("decay").get<double>();

@@ -1,7 +1,7 @@
 #include "gradstep/optimizers/checkpoint/Pieces.h"
 
 #include "gradstep/matrix/detail/Operands.h"
-#include "gradstep/optimizers/updates/Ops.h"
+#include "gradstep/optimizers/storage/Codecs.h"
 
 namespace gradstep::detail {
 namespace {
@@ -13,20 +13,20 @@ double overflowOf(ElementType type) {
     // A double comes by way of float, so half of float's last place is taken off these two.
     case ElementType::kBfloat16: return 0x1.feffffp127;
     case ElementType::kFloat16: return 0x1.ffdfffp15;
-    case ElementType::kInt32: return 0x1.efp127;  // likewise for the floor that a block adds
+    case ElementType::kUint8: return 0x1.efp127;  // likewise for the floor that a block adds
     default: return kInfinity<double>;
   }
 }
 
 }  // namespace
 
-Room Room::forPiece(std::string_view function) {
-  Room room;
+HostBuffer HostBuffer::forPiece(std::string_view function) {
+  HostBuffer room;
   room.fit(function, kPieceSize * sizeof(double));
   return room;
 }
 
-void Room::fit(std::string_view function, size_t bytes) {
+void HostBuffer::fit(std::string_view function, size_t bytes) {
   if (bytes <= bytes_.capacity()) return;
   bytes_ = {};
   bytes_.reserve(function, bytes);
@@ -50,14 +50,24 @@ void checkRange(std::string_view context, std::string_view key, const View& numb
   });
 }
 
-void refine(const View& finer, const View& numbers) {
-  const auto follow = [&]<class Narrow>(Narrow) {
+void refine(const View& floats, const View& digits, const View& numbers, bool forSplit) {
+  const auto refineAll = [&]<class Narrow>(Narrow) {
+    using Parts = Split<Narrow>;
     for (size_t i = 0; i < numbers.size(); ++i) {
-      FollowValue<Narrow>{}(static_cast<float*>(finer.data)[i],
-                            static_cast<const Narrow*>(numbers.data)[i]);
+      const Narrow value = static_cast<const Narrow*>(numbers.data)[i];
+      float& x = static_cast<float*>(floats.data)[i];
+      if (digits.type == ElementType::kInt16) {
+        x = Parts::join(value.bits, static_cast<const int16_t*>(digits.data)[i]);
+        continue;
+      }
+      x = static_cast<const float*>(digits.data)[i];
+      if (Narrow(x).bits != value.bits) x = value;
+      // A tie was rounded to even, and would now be rounded away from zero.
+      if (forSplit && Parts::valueOf(Parts::wordOf(x)) != value.bits)
+        x = Parts::join(value.bits, INT16_MAX);
     }
   };
-  numbers.type == ElementType::kBfloat16 ? follow(bfloat16{}) : follow(float16{});
+  numbers.type == ElementType::kBfloat16 ? refineAll(bfloat16{}) : refineAll(float16{});
 }
 
 void transpose(Toward direction, Transposition transposition, const View& piece, size_t first,
@@ -79,6 +89,7 @@ void transpose(Toward direction, Transposition transposition, const View& piece,
     }
   };
   const size_t unit = sizeOf(piece.type);
+  if (unit == 1) return copyAll(uint8_t{});
   unit == 2 ? copyAll(uint16_t{}) : unit == 4 ? copyAll(uint32_t{}) : copyAll(uint64_t{});
 }
 

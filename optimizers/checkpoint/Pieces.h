@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gradstep/optimizers/registry/Form.h"
+#include "gradstep/optimizers/model/FileLayout.h"
 #include "gradstep/utils/detail/Buffer.h"
 
 // A tensor goes to or from a file a piece at a time, so that no second copy of the model is held.
@@ -10,9 +10,9 @@ namespace gradstep::detail {
 inline constexpr size_t kPieceSize = size_t{1} << 16;
 
 /// Room for a row of numbers of any type.
-class Room {
+class HostBuffer {
  public:
-  static Room forPiece(std::string_view function);
+  static HostBuffer forPiece(std::string_view function);
 
   /// It keeps no numbers.
   void fit(std::string_view function, size_t bytes);
@@ -29,14 +29,15 @@ inline std::span<std::byte> bytesOf(const View& row) {
   return {static_cast<std::byte*>(row.data), row.bytes()};
 }
 
-/// Whether `to` makes any finite number of `from` infinite. As `to`, kInt32 stands for blocks.
+/// Whether `to` makes any finite number of `from` infinite. As `to`, kUint8 stands for 8-bit state.
 bool canOverflow(ElementType from, ElementType to);
 /// Refuses such a number.
 void checkRange(std::string_view context, std::string_view key, const View& numbers,
                 ElementType type);
 
-/// Makes each float in `finer` its 16-bit number, unless that number is its rounding.
-void refine(const View& finer, const View& numbers);
+/// Gives 16-bit numbers more digits. Those are their remainders, or else floats, which count where
+/// the number is their rounding. With `forSplit`, splitting a result gives back its number.
+void refine(const View& floats, const View& digits, const View& numbers, bool forSplit);
 
 enum class Toward { kMemory, kFile };
 /// Copies between a piece, which starts at the file's element `first`, and the whole tensor as it

@@ -11,11 +11,13 @@ struct Origin {
   const SafetensorsFile* file;
   /// The reader takes only those that have a type().
   const StoredTensor* tensor;
-  /// Floats in the same file that have more digits of its 16-bit numbers.
-  const StoredTensor* finer = nullptr;
+  /// In the same file: more digits of its 16-bit numbers, or the scales of its 8-bit codes.
+  const StoredTensor* side = nullptr;
 
-  /// With `finer` set to the tensor of that key, if that can serve.
+  /// With the tensor of that key as its side, if that can serve for digits.
   Origin refinedBy(std::string_view key) const;
+  /// Whether it is 8-bit state of that many numbers, in any format.
+  bool holdsCodes(size_t count) const;
   /// Says that the tensor's type or shape is not the item's.
   [[noreturn]] void refuse(const Item& item) const;
 };
@@ -34,8 +36,6 @@ class Reader {
   uint32_t check(const Origin& origin, ElementType type = ElementType::kDouble);
   /// Checks a tensor whose type and shape suit the item, and notes that it is to be copied there.
   uint32_t plan(const Origin& origin, const Item& item);
-  /// The latest is also to be copied there, as floats.
-  void planMaster(const Part& master);
   /// Of all that has been read, to tell one file from another.
   uint32_t identity() const { return identity_; }
 
@@ -45,27 +45,32 @@ class Reader {
  private:
   struct Copy {
     Origin origin;
-    View view;
+    Operand to;
     Range held;
     Transposition transposition;
-    bool isSigned;
+    /// That of the file's numbers, if they are in 8 bits.
+    std::optional<Codec> codec;
   };
 
   void copy(const Copy& job);
+  /// Converts on the host, since a converting copy to a GPU would allocate.
+  void put(const Copy& job, const Operand& from, Range elements);
   /// Those of the tensor's own elements, in `room`.
-  static View fetch(const Room& room, const Origin& origin, const StoredTensor& tensor,
+  static View fetch(const HostBuffer& room, const Origin& origin, const StoredTensor& tensor,
                     Range elements);
   /// The same, but refined if they can be.
-  View fetchBest(const Origin& origin, Range elements);
+  View fetchBest(const Origin& origin, Range elements, bool forSplit);
+  Operand fetchCodes(const Origin& origin, Codec codec, Range elements);
 
   std::string_view function_;
   std::deque<Copy> copies_;
   uint32_t identity_ = 0;
-  Room fetched_ = Room::forPiece(function_);
-  Room finer_ = Room::forPiece(function_);
-  Room converted_ = Room::forPiece(function_);
+  HostBuffer fetched_ = HostBuffer::forPiece(function_);
+  HostBuffer sides_ = HostBuffer::forPiece(function_);
+  HostBuffer decoded_ = HostBuffer::forPiece(function_);
+  HostBuffer converted_ = HostBuffer::forPiece(function_);
   /// For a whole tensor that must be transposed.
-  Room whole_;
+  HostBuffer whole_;
 };
 
 }  // namespace gradstep::detail

@@ -3,7 +3,7 @@
 #include "gradstep/optimizers/Weights.h"
 #include "gradstep/optimizers/checkpoint/Manifest.h"
 #include "gradstep/optimizers/checkpoint/Reader.h"
-#include "gradstep/optimizers/registry/Registry.h"
+#include "gradstep/optimizers/model/Model.h"
 
 namespace gradstep::detail {
 
@@ -11,7 +11,7 @@ namespace gradstep::detail {
 /// all that loading needs, and changes nothing.
 class Restoration {
  public:
-  Restoration(Registry& registry, const std::filesystem::path& path, const LoadOptions& options);
+  Restoration(Model& model, const std::filesystem::path& path, const LoadOptions& options);
 
   /// Tells this file from another.
   uint32_t identity() const;
@@ -28,6 +28,12 @@ class Restoration {
     Tables::PlacedSchedule placed;
   };
 
+  struct Restart {
+    Operand state;
+    Range elements;
+    double start;
+  };
+
   [[noreturn]] void refuse(std::initializer_list<Piece> pieces) const;
   /// Refuses a difference in a strict load.
   void tolerate(std::initializer_list<Piece> difference) const;
@@ -36,7 +42,7 @@ class Restoration {
   void checkAnyNameMatches() const;
   Algorithm settingsFrom(const Manifest::Group& stored, Algorithm algorithm) const;
   Schedule readSchedule(const Curve& curve, std::string_view group);
-  void fitGroup(const Group& group, const Tables::PlacedSchedule& common);
+  void fitGroup(const Group& group);
   void findUnused();
   void applyClock();
 
@@ -44,18 +50,17 @@ class Restoration {
   bool hasValue(const std::string& name) const;
   /// What the file has of the parameter's run, if that can go on here.
   const Manifest::Parameter* runOf(const Parameter& parameter) const;
-  void fitParameter(Parameter& parameter);
-  /// Its value, and those of `states` that the file has.
-  void planRun(const Parameter& parameter, std::span<const KeptState> states,
-               FunctionRef<bool(const State&)> isSaved);
+  void fitParameter(const Parameter& parameter);
+  bool isSaved(const Parameter& parameter, const State& state) const;
+  /// Its value and its state. What the file lacks of that starts afresh.
+  void planRun(const Parameter& parameter);
+  void planState(const Parameter& parameter, const KeptState& state);
   void fitBuffer(const std::string& name, const NamedMatrices::Entry& buffer);
-  /// With its master copy, if that is not to be read from the file's own.
-  void planValue(const std::string& name, Item item, const std::optional<Part>& master,
-                 bool withState);
-  /// The item's tensor, whose type and shape suit it.
-  Origin originOf(const Item& item);
+  void planValue(const std::string& name, Item item, bool withState);
+  /// The item's tensor, whose type and shape suit it. 8-bit codes go with those scales.
+  Origin originOf(const Item& item, const StoredTensor* scales = nullptr);
 
-  Registry& registry_;
+  Model& model_;
   LoadOptions options_;
   SafetensorsFile file_;
   Manifest manifest_;
@@ -64,10 +69,12 @@ class Restoration {
   size_t explained_ = 0;
   std::optional<double> averageDecay_;
   Schedule schedule_;
-  /// In the registry's order.
+  Tables::PlacedSchedule common_;
+  /// In the model's order.
   std::vector<FittedGroup> groups_;
   /// The parameters that get other matrices for their state.
-  std::vector<std::pair<Parameter*, std::vector<KeptState>>> newStates_;
+  Parameters::Changes changes_;
+  std::vector<Restart> restarts_;
   LoadReport report_;
 };
 

@@ -13,7 +13,8 @@ static_assert(std::endian::native == std::endian::little, "safetensors is little
 
 constexpr size_t kLengthBytes = sizeof(uint64_t);
 /// In ElementType's order.
-constexpr std::array<std::string_view, 6> kDtypes{"F32", "F64", "BF16", "F16", "I32", "I64"};
+constexpr std::array<std::string_view, 8> kDtypes{"F32", "F64", "BF16", "F16",
+                                                  "I32", "I64", "I16",  "U8"};
 
 StoredTensor decodeTensor(std::string_view context, const std::string& key, const Json& json) {
   const std::string what = "tensor " + inQuotes(key);

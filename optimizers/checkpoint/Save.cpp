@@ -1,15 +1,12 @@
-#include "gradstep/optimizers/Optimizer.h"
+#include "gradstep/optimizers/checkpoint/Checkpoint.h"
 #include "gradstep/optimizers/checkpoint/Manifest.h"
 #include "gradstep/optimizers/checkpoint/Writer.h"
-#include "gradstep/optimizers/registry/Registry.h"
+#include "gradstep/optimizers/model/Model.h"
 
-namespace gradstep {
-
-using namespace detail;
-
+namespace gradstep::detail {
 namespace {
 
-constexpr std::string_view kName = "Optimizer::save";
+constexpr std::string_view kSave = "Optimizer::save";
 
 Manifest::Group describe(const Group& group) {
   Manifest::Group result{std::string(group.algorithm.name()), {}, {}};
@@ -22,57 +19,59 @@ Manifest::Group describe(const Group& group) {
   return result;
 }
 
-Manifest manifestOf(const Registry& registry, const std::string& prefix) {
-  Manifest manifest{registry.rounding,
-                    registry.tables.clock(),
-                    registry.hasScaler,
-                    registry.schedule.curve(),
+Manifest manifestOf(const Model& model, const std::string& prefix) {
+  Manifest manifest{model.options.rounding,
+                    model.tables.clock(),
+                    model.tables.hasScaler(),
+                    model.groups.schedule().curve(),
                     prefix,
-                    registry.averageDecay,
-                    registry.notes};
-  for (const Group& group : registry.groups) manifest.groups[group.name] = describe(group);
-  const std::span records = registry.tables.readRecords(registry.room.slots);
-  for (const Parameter& parameter : registry.parameters) {
-    Manifest::Parameter& stored = manifest.parameters[parameter.name];
-    stored = {parameter.options, parameter.table != nullptr, records[parameter.slot]};
-    stored.options.group = registry.groups[parameter.group].name;
+                    model.averaging.decay(),
+                    model.notes};
+  for (const Group& group : model.groups) manifest.groups[group.name] = describe(group);
+  const std::span records = model.tables.readRecords();
+  for (const Parameter& parameter : model.parameters) {
+    Manifest::Parameter& stored = manifest.parameters[parameter.name()];
+    stored = {parameter.options(), parameter.isSparse(), records[parameter.slot()]};
+    stored.options.group = parameter.group().name;
   }
-  for (const auto& [name, buffer] : registry.buffers.entries()) manifest.buffers.insert(name);
+  for (const auto& [name, buffer] : model.parameters.buffers().entries())
+    manifest.buffers.insert(name);
   return manifest;
 }
 
 /// Makes the item for one tensor of a checkpoint.
 struct ItemMaker {
-  using OfParameter = std::pair<const Parameter*, const KeptState*>;
   /// The file has a parameter's weights under its name, for whoever reads no more than that. If the
-  /// values are provisional, it has them beside the weights, for resuming.
-  enum class Provisional { kWeights, kValues, kDigits };
-  using OfProvisional = std::pair<const Parameter*, Provisional>;
+  /// values are provisional, those weights are computed, and the values are beside them for
+  /// resuming.
+  enum class Weights { kValues, kComputed, kInTraining, kDigits };
+  using OfWeights = std::tuple<const Parameter*, Weights>;
+  using OfState = std::tuple<const Parameter*, const KeptState*, decltype(&stateItem)>;
   using OfBuffer = const NamedMatrices::Entries::value_type*;
   using OfSchedule = std::pair<const Group*, const Schedule*>;
-  using Tensor = std::variant<OfParameter, OfProvisional, OfBuffer, OfSchedule>;
+  using Tensor = std::variant<OfWeights, OfState, OfBuffer, OfSchedule>;
 
   std::string prefix;
   const EvalWeights* weights;
 
-  Item operator()(OfParameter tensor) const {
-    const Parameter& parameter = *tensor.first;
-    if (tensor.second != nullptr) return stateItem(parameter, *tensor.second, prefix);
-    return matrixItem(valueKey(parameter.name, prefix), viewOf(parameter.value), parameter.form());
-  }
-  Item operator()(OfProvisional tensor) const {
+  Item operator()(OfWeights tensor) const {
+    using enum Weights;
     const auto [parameter, which] = tensor;
-    Item item = (*this)(OfParameter{parameter, nullptr});
-    if (which != Provisional::kValues) item.replaceBy(partOf(*parameter, *weights));
-    if (which == Provisional::kDigits) item.savedAs.reset();
-    if (which != Provisional::kWeights)
-      item.key = stateKey(parameter->name,
-                          which == Provisional::kValues ? kTraining.name : kValueDigits, prefix);
+    const std::string& name = parameter->name();
+    Item item = matrixItem(valueKey(name, prefix), viewOf(parameter->value()), parameter->layout());
+    if (which == kComputed) item.replaceBy(partOf(*parameter, *weights));
+    if (which == kDigits) item.part = partOf(*parameter, *weights);
+    if (which == kInTraining || which == kDigits)
+      item.key = stateKey(name, which == kDigits ? kValueDigits : kTraining.name, prefix);
     return item;
+  }
+  Item operator()(const OfState& tensor) const {
+    const auto [parameter, state, make] = tensor;
+    return make(*parameter, *state, prefix);
   }
   Item operator()(OfBuffer buffer) const {
     Item item = matrixItem(valueKey(buffer->first, prefix), viewOf(buffer->second.matrix),
-                           buffer->second.form());
+                           buffer->second.layout());
     item.sound = Finiteness::kHasInfinity;
     return item;
   }
@@ -82,29 +81,30 @@ struct ItemMaker {
   }
 };
 
-Contents contentsOf(const Registry& registry, const EvalWeights& weights) {
-  using enum ItemMaker::Provisional;
-  ItemMaker maker{freePrefix(registry), &weights};
-  Metadata metadata = encodeManifest(manifestOf(registry, maker.prefix));
+Contents contentsOf(const Model& model, const EvalWeights& weights) {
+  using enum ItemMaker::Weights;
+  ItemMaker maker{freePrefix(model.parameters), &weights};
+  Metadata metadata = encodeManifest(manifestOf(model, maker.prefix));
   std::vector<ItemMaker::Tensor> tensors;
-  for (const Parameter& parameter : registry.parameters) {
-    const auto add = [&](auto part) { tensors.emplace_back(std::pair(&parameter, part)); };
-    if (parameter.master != Master::kTaken) parameter.syncMaster();
-    const bool provisional = valuesAreProvisional(registry, parameter);
-    const bool computed = provisional && !parameter.replaced;
-    computed ? add(kWeights) : add(static_cast<const KeptState*>(nullptr));
-    for (const KeptState& state : parameter.states) add(&state);
-    if (computed) add(kValues);
-    if (parameter.replaced) add(&parameter.replaced->training);
+  for (const Parameter& parameter : model.parameters) {
+    const auto add = [&](auto... part) { tensors.emplace_back(std::tuple(&parameter, part...)); };
+    const bool provisional = valuesAreProvisional(model.tables, parameter);
+    const bool computed = provisional && !parameter.isReplaced();
+    add(computed ? kComputed : kValues);
+    for (const KeptState& state : parameter.states().all()) {
+      add(&state, is8Bit(state.codec) ? codesItem : stateItem);
+      if (is8Bit(state.codec)) add(&state, &scalesItem);
+    }
+    if (computed) add(kInTraining);
     if (provisional && is16Bit(parameter.type())) add(kDigits);
   }
-  for (const auto& buffer : registry.buffers.entries()) tensors.emplace_back(&buffer);
-  registry.buffers.wait();
+  for (const auto& buffer : model.parameters.buffers().entries()) tensors.emplace_back(&buffer);
+  model.parameters.buffers().wait();
   const auto addFactors = [&tensors](const Group* group, const Schedule& schedule) {
     if (!schedule.table().empty()) tensors.emplace_back(std::pair(group, &schedule));
   };
-  addFactors(nullptr, registry.schedule);
-  for (const Group& group : registry.groups) {
+  addFactors(nullptr, model.groups.schedule());
+  for (const Group& group : model.groups) {
     if (group.schedule) addFactors(&group, *group.schedule);
   }
   const size_t count = tensors.size();
@@ -116,18 +116,17 @@ Contents contentsOf(const Registry& registry, const EvalWeights& weights) {
 
 }  // namespace
 
-void Optimizer::save(const std::filesystem::path& path) const {
-  Registry& r = registry();
-  reportingMemory(kName, [&] {
+void saveCheckpoint(Model& model, const std::filesystem::path& path) {
+  reportingMemory(kSave, [&] {
     std::optional<EvalWeights> weights;
     std::optional<Writer> writer;
-    r.agree(kName, [&](Call& /*call*/) {
-      r.keepEdits(kName);
-      writer.emplace(kName, path, contentsOf(r, weights.emplace(kName, r, kPieceSize)),
-                     r.transport.get());
+    model.agree(kSave, [&](Call& /*call*/) {
+      model.averaging.keepEdits(kSave);
+      writer.emplace(kSave, path, contentsOf(model, weights.emplace(kSave, model, kPieceSize)),
+                     *model.ranks);
     });
     writer->writeAll();
   });
 }
 
-}  // namespace gradstep
+}  // namespace gradstep::detail

@@ -69,12 +69,11 @@ Contents contentsOf(std::string_view function, WeightList weights,
           [keys = std::move(keys), weights = std::move(weights),
            type = typeFor(options.type)](size_t i) {
             const Weight& weight = weights[keys[i].second];
-            Item item = matrixItem(keys[i].first, weight.view, weight.form);
-            if (type && type != weight.view.type && isFloating(weight.view.type)) {
+            Item item = matrixItem(keys[i].first, weight.view, weight.layout);
+            if (type && type != weight.view.type && isFloating(weight.view.type))
               item.savedAs = type;
-              item.finer = weight.finer;
-            }
-            if (weight.provisional) item.replaceBy(*weight.finer);
+            if (weight.digits && (weight.provisional || item.savedAs))
+              item.replaceBy(*weight.digits);
             item.sound = weight.sound;
             return item;
           }};
@@ -128,28 +127,27 @@ std::vector<const Origin*> WeightsLoad::originsOf(std::span<const std::string> k
 
 uint32_t WeightsLoad::plan(const Weight& weight, const Origin& origin) {
   const StoredTensor& stored = *origin.tensor;
-  const Item item = matrixItem(stored.key, weight.view, weight.form);
+  Item item = matrixItem(stored.key, weight.view, weight.layout);
+  if (weight.digits) item.part = *weight.digits;
   const std::optional<ElementType> type = stored.type();
   const bool converts = type != weight.view.type;
   if (!type || (converts && !(isFloating(*type) && isFloating(weight.view.type))) ||
-      !weight.form.fits(stored.shape)) {
+      !weight.layout.fits(stored.shape)) {
     origin.refuse(item);
   }
   if (weight.view.readOnly) fail(shards_.context(), {inQuotes(weight.name), " is read-only"});
   if (converts) report_.converted.push_back(weight.name);
 
-  // A checkpoint has more digits of its 16-bit weights: in the master copy, unless other weights
+  // A checkpoint has more digits of its 16-bit weights: in their remainders, unless other weights
   // have taken the values' place.
   Origin best = origin;
-  if (const auto prefix = prefixOf(*origin.file); prefix && (converts || weight.finer)) {
+  if (const auto prefix = prefixOf(*origin.file); prefix && (converts || weight.digits)) {
     const auto keyOf = [&](std::string_view state) { return stateKey(stored.key, state, *prefix); };
     const bool replaced = origin.file->find(keyOf(kTraining.name)) != nullptr;
-    best = origin.refinedBy(keyOf(replaced ? kAverage.name : kMaster));
-    if (best.finer == nullptr) best = origin.refinedBy(keyOf(kValueDigits));
+    best = origin.refinedBy(keyOf(replaced ? kAverage.name : kMaster.name));
+    if (best.side == nullptr) best = origin.refinedBy(keyOf(kValueDigits));
   }
-  const uint32_t sum = reader_.plan(best, item);
-  if (weight.finer) reader_.planMaster(*weight.finer);
-  return sum;
+  return reader_.plan(best, item);
 }
 
 LoadReport WeightsLoad::apply() {

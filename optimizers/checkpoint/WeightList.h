@@ -10,10 +10,10 @@ namespace gradstep::detail {
 struct Weight {
   const std::string& name;
   const View& view;
-  Form form;
-  /// Floats that have more digits of its 16-bit numbers.
-  std::optional<Part> finer{};
-  /// Whether `finer`, of any type then, is saved in place of the view's numbers.
+  FileLayout layout;
+  /// The same numbers with more digits, if it has more.
+  std::optional<Part> digits{};
+  /// Whether those are other numbers, which are saved in place of the view's.
   bool provisional = false;
   /// Only a parameter is known not to be a mask.
   Finiteness sound = Finiteness::kHasInfinity;

@@ -1,8 +1,8 @@
 // The public calls on weights alone.
 
-#include "gradstep/optimizers/Optimizer.h"
+#include "gradstep/optimizers/checkpoint/Checkpoint.h"
 #include "gradstep/optimizers/checkpoint/WeightList.h"
-#include "gradstep/optimizers/registry/Registry.h"
+#include "gradstep/optimizers/model/Model.h"
 #include "gradstep/utils/detail/Checksum.h"
 
 namespace gradstep {
@@ -14,28 +14,29 @@ namespace {
 WeightList weightsOf(const NamedMatrices& matrices, WeightList weights = {}) {
   matrices.wait();
   for (const auto& [name, entry] : matrices.entries())
-    weights.push_back({name, viewOf(entry.matrix), entry.form()});
+    weights.push_back({name, viewOf(entry.matrix), entry.layout()});
   return weights;
 }
 
 /// The parameters, in order, and then the buffers. `forSaving` is null for a load.
-WeightList weightsOf(const Registry& registry, const EvalWeights* forSaving) {
-  registry.tables.wait();
+WeightList weightsOf(const Model& model, const EvalWeights* forSaving) {
+  model.tables.wait();
+  const NamedMatrices& buffers = model.parameters.buffers();
   WeightList weights;
-  weights.reserve(registry.parameters.size() + registry.buffers.entries().size());
-  for (const Parameter& each : registry.parameters) {
+  weights.reserve(model.parameters.size() + buffers.entries().size());
+  for (const Parameter& each : model.parameters) {
     const bool provisional =
-        forSaving != nullptr && !each.replaced && valuesAreProvisional(registry, each);
-    std::optional<Part> finer;
-    if (provisional || (forSaving != nullptr && each.replaced && is16Bit(each.type()))) {
-      finer = partOf(each, *forSaving);
-    } else if (each.findState(kMaster) != nullptr) {
-      finer = partOf(each, each.stateNamed("Optimizer", kMaster));
+        forSaving != nullptr && !each.isReplaced() && valuesAreProvisional(model.tables, each);
+    std::optional<Part> digits;
+    if (provisional || (forSaving != nullptr && each.isReplaced() && is16Bit(each.type()))) {
+      digits = partOf(each, *forSaving);
+    } else if (each.states().has(kMaster)) {
+      digits = digitsOf(each);
     }
-    weights.push_back(
-        {each.name, viewOf(each.value), each.form(), finer, provisional, Finiteness::kAllFinite});
+    weights.push_back({each.name(), viewOf(each.value()), each.layout(), digits, provisional,
+                       Finiteness::kAllFinite});
   }
-  return weightsOf(registry.buffers, std::move(weights));
+  return weightsOf(buffers, std::move(weights));
 }
 
 }  // namespace
@@ -66,7 +67,7 @@ NamedMatrices& Weights::matrices() const {
   return *matrices_;
 }
 
-void Weights::addAny(std::string_view name, const AnyMatrix& matrix, const TensorOptions& options) {
+void Weights::add(std::string_view name, const AnyMatrix& matrix, const TensorOptions& options) {
   matrices().add("Weights::add", name, matrix, options);
 }
 
@@ -79,61 +80,56 @@ LoadReport Weights::load(const std::filesystem::path& path, const LoadWeightsOpt
 void Weights::save(const std::filesystem::path& path, const SaveWeightsOptions& options) const {
   constexpr std::string_view kName = "Weights::save";
   reportingMemory(kName, [&] {
-    Writer(kName, path, contentsOf(kName, weightsOf(matrices()), options), nullptr).writeAll();
+    Ranks alone;
+    Writer(kName, path, contentsOf(kName, weightsOf(matrices()), options), alone).writeAll();
   });
 }
 
-void Optimizer::saveWeights(const std::filesystem::path& path,
-                            const SaveWeightsOptions& options) const {
+void detail::saveWeightsOf(Model& model, const std::filesystem::path& path,
+                           const SaveWeightsOptions& options) {
   constexpr std::string_view kName = "Optimizer::saveWeights";
-  const Registry& r = registry();
   reportingMemory(kName, [&] {
     std::optional<EvalWeights> weights;
     std::optional<Writer> writer;
-    r.agree(kName, [&](Call& call) {
+    model.agree(kName, [&](Call& call) {
+      model.averaging.keepEdits(kName);
       Contents contents =
-          contentsOf(kName, weightsOf(r, &weights.emplace(kName, r, kPieceSize)), options);
+          contentsOf(kName, weightsOf(model, &weights.emplace(kName, model, kPieceSize)), options);
       // The processes must walk the same tensors in the same order.
       uint32_t names = 0;
-      for (size_t i = 0; r.transport && i < contents.count; ++i) {
+      for (size_t i = 0; i < contents.count; ++i) {
         const Item item = contents.itemAt(i);
-        names = checksum(concat({names, item.key, item.count, item.finer.has_value()}));
+        names = checksum(concat({names, item.key, item.count, item.part.shared}));
       }
       call.arguments = {static_cast<double>(names), static_cast<double>(options.type)};
-      writer.emplace(kName, path, std::move(contents), r.transport.get());
+      writer.emplace(kName, path, std::move(contents), *model.ranks);
     });
     writer->writeAll();
   });
 }
 
-LoadReport Optimizer::loadWeights(const std::filesystem::path& path,
-                                  const LoadWeightsOptions& options) {
+LoadReport detail::loadWeightsOf(Model& model, const std::filesystem::path& path,
+                                 const LoadWeightsOptions& options) {
   constexpr std::string_view kName = "Optimizer::loadWeights";
-  Registry& r = registry();
   return reportingMemory(kName, [&] {
     std::optional<WeightsLoad> load;
-    r.agree(kName, [&](Call& call) {
-      r.checkTraining(kName);
-      call.arguments[0] = load.emplace(kName, path, weightsOf(r, nullptr), options).identity();
+    model.agree(kName, [&](Call& call) {
+      model.averaging.checkTraining(kName);
+      call.arguments[0] = load.emplace(kName, path, weightsOf(model, nullptr), options).identity();
     });
     const auto forEachLoaded = [&](const auto& visit) {
       size_t index = 0;
-      for (Parameter& each : r.parameters) {
+      for (const Parameter& each : model.parameters) {
         if (load->has(index++)) visit(each);
       }
     };
     LoadReport report;
-    r.together([&] {
+    model.ranks->together([&] {
       // Otherwise idle steps from before would land on the new weights.
-      forEachLoaded([&r](const Parameter& each) {
-        if (each.table) r.catchUp(each);
-      });
+      forEachLoaded([&](const Parameter& each) { model.parameters.catchUp(each); });
       report = load->apply();
-      forEachLoaded([&](Parameter& each) {
-        syncFromValues(each.name);
-        each.restartAverage(r.algorithmOf(each));
-      });
-      r.tables.wait();
+      forEachLoaded([](const Parameter& each) { each.restartAverage(); });
+      model.tables.wait();
     });
     return report;
   });

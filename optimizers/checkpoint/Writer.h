@@ -5,7 +5,7 @@
 #include "gradstep/optimizers/checkpoint/Items.h"
 #include "gradstep/optimizers/checkpoint/Pieces.h"
 #include "gradstep/optimizers/checkpoint/Safetensors.h"
-#include "gradstep/optimizers/sharding/Transport.h"
+#include "gradstep/optimizers/model/Ranks.h"
 
 namespace gradstep::detail {
 
@@ -16,13 +16,13 @@ struct Contents {
   std::function<Item(size_t)> itemAt;
 };
 
-/// Writes a file with its checksums. With a transport, every process walks the tensors, and the
-/// first alone has a file.
+/// Writes a file with its checksums. Every process walks the tensors, and the leader alone has a
+/// file.
 class Writer {
  public:
   /// This is not collective.
   Writer(std::string_view function, const std::filesystem::path& path, Contents contents,
-         Transport* transport);
+         Ranks& ranks);
 
   void writeAll();
 
@@ -34,31 +34,27 @@ class Writer {
     uint32_t checksum = 0;
   };
 
-  /// With blocks as the words that they are.
-  Item itemAt(size_t index) const;
   StoredTensor tensorAt(size_t place) const;
   size_t encode(FunctionRef<void(std::string_view)> put);
   void write(Place& place);
   /// Refuses to replace a file by one that shows the run to have diverged since.
-  void checkSound(Item& item, const View& row, size_t first);
+  void checkSound(Item& item, const View& row);
   void writeHeader();
-  /// Fills `row` with those elements of the item, as they lie in memory.
-  void gather(const Item& item, Range elements, const View& row);
+  /// Fills `row` with those elements of the part, as they lie in memory.
   void gather(const Part& part, Range elements, const View& row);
-  void together(FunctionRef<void()> work);
   void onLeader(FunctionRef<void()> work);
 
   std::string context_;
   Contents contents_;
-  Transport* transport_;
+  Ranks& ranks_;
   OldFile old_;
   /// In the file's order.
   std::vector<Place> places_;
   size_t dataStart_ = 0;
-  Room piece_ = Room::forPiece(context_);
-  Room spare_ = Room::forPiece(context_);
+  HostBuffer piece_ = HostBuffer::forPiece(context_);
+  HostBuffer spare_ = HostBuffer::forPiece(context_);
   /// For a whole tensor that must be transposed.
-  Room whole_;
+  HostBuffer whole_;
   std::optional<ReplacementFile> file_;
 };
 

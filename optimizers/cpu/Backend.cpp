@@ -4,6 +4,8 @@
 
 #include "gradstep/optimizers/cpu/Chunks.h"
 #include "gradstep/optimizers/step/Planning.h"
+#include "gradstep/optimizers/step/Walk.h"
+#include "gradstep/utils/Threads.h"
 
 namespace gradstep::detail {
 namespace cpu {
@@ -19,42 +21,55 @@ void forShareOf(const TensorEntry& tensor, const SparseGrad* sparse, Worker work
   if (share.size() > 0) body({tensor, share.shifted(tensor.chunks.begin), sparse});
 }
 
-/// The passes of a step. Every thread of one parallel region runs them all; without a region, each
-/// pass opens its own.
-class Passes {
+/// Runs passes. Every thread of one parallel region runs them all; without a region, each pass
+/// opens its own.
+class Runner {
  public:
-  Passes(const Step& step, size_t threads, const Worker* region)
+  Runner(const Step& step, size_t threads, const Worker* region)
       : step_(step), tensors_(step.hostTensors), threads_(threads), region_(region) {}
 
-  /// Algorithms with norms take them and update in waves that fit in cache. For the others a wave
-  /// has only tensors that are updated here, or only whole matrices, so that shares are even.
+  /// Tensors that are read more than once go in waves that fit in cache. Otherwise a wave has only
+  /// tensors that it updates, or only stacked ones, so that the threads' shares are even.
   Range waveFrom(size_t first) const {
     constexpr size_t kWorkPerThread = size_t{1} << 18;
-    if (step_.taken(Measuring::kForFactors) == 0) {
-      if (step_.stacks.empty()) return {first, tensors_.size()};
-      const auto isWhole = [this](size_t i) { return tensors_[i].stack != 0; };
-      size_t end = first + 1;
-      while (end < tensors_.size() && isWhole(end) == isWhole(first)) ++end;
-      return {first, end};
+    const bool rereads =
+        step_.normsIn(Pass::kSumNorms, step_.norms) != 0 || step_.passes.has(Pass::kSumLines);
+    if (step_.addUp != nullptr || (!rereads && step_.stacks.empty()))
+      return {first, tensors_.size()};
+    if (rereads) {
+      const size_t limit = tensors_[first].workBefore + kWorkPerThread * threads_;
+      return {first, std::max(first + 1, firstEndingAfter(limit))};
     }
-    if (step_.transport != nullptr) return {first, tensors_.size()};
-    const size_t limit = tensors_[first].workBefore + kWorkPerThread * threads_;
-    return {first, std::max(first + 1, firstEndingAfter(limit))};
+    const auto isStacked = [this](size_t i) { return tensors_[i].stack != 0; };
+    size_t end = first + 1;
+    while (end < tensors_.size() && isStacked(end) == isStacked(first)) ++end;
+    return {first, end};
   }
 
-  void measure(Range wave, Measuring when) const {
-    if (when == Measuring::kForFactors && !step_.updates()) return;
-    onAll([&](Worker worker) {
-      ChunkWorker chunkWorker(step_);
-      forEachShare(wave, worker, [&](const Chunks& chunks) {
-        chunkWorker.measure(chunks, step_.taken(chunks.tensor, when));
+  void run(Pass pass, const Wave& wave) const {
+    if (pass != Pass::kSumGradients && pass != Pass::kUpdate && !step_.updates()) return;
+    if (pass == Pass::kFactor) {
+      return forEachTensor(wave.tensors, [&](size_t index) {
+        if (const auto set = tensors_[index].algorithm->onCpu->factor) set(step_, index);
       });
-    });
-    const NormSet norms = step_.taken(when);
-    forEachTensor(wave, [&](size_t index) {
-      forEachNorm(norms, [&](NormSet norm) {
+    }
+    const bool takesNorms = pass == Pass::kSumGradients || pass == Pass::kSumNorms;
+    const auto body = [&](Worker worker) {
+      const FloatMode mode(takesNorms ? Subnormals::kKeep : Subnormals::kFlush);
+      ChunkWorker<float> onFloats(step_, pass);
+      ChunkWorker<double> onDoubles(step_, pass);
+      forEachShare(wave, worker, [&](const Chunks& chunks) {
+        if (!wave.runs(pass, *chunks.tensor.algorithm)) return;
+        chunks.tensor.isDouble() ? onDoubles.run(chunks) : onFloats.run(chunks);
+      });
+    };
+    // The next wave has other tensors, so no thread need wait for the last pass of this one.
+    region_ != nullptr&& pass == Pass::kUpdate ? body(*region_) : onAll(body);
+    if (!takesNorms) return;
+    forEachTensor(wave.tensors, [&](size_t index) {
+      forEachNorm(step_.normsIn(pass, step_.norms), [&](NormSet norm) {
         step_.ofTensors(norm)[index] =
-            sum(step_.ofChunks(norm), step_.measuredChunks(tensors_[index], norm, when));
+            sum(step_.ofChunks(norm), step_.summedChunks(pass, tensors_[index], norm));
       });
     });
   }
@@ -64,26 +79,9 @@ class Passes {
       if (worker.index != 0) return;
       const Range summed{0, step_.request.takeNorm ? tensors_.size() : 0};
       decide(step_, sum(step_.ofTensors(kGradientNorm), summed));
-      announce(step_, 0, 1);
+      for (size_t i = 0; i < step_.groupCount; ++i) setRate(step_, i);
     });
-  }
-
-  void setFactors(Range wave) const {
-    forEachTensor(wave, [&](size_t index) {
-      if (const auto set = tensors_[index].algorithm->onCpu->factor) set(step_, index);
-    });
-  }
-
-  void update(Range wave) const {
-    const auto body = [&](Worker worker) {
-      const FloatMode mode(Subnormals::kFlush);
-      ChunkWorker chunkWorker(step_);
-      forEachShare(wave, worker, [&](const Chunks& chunks) {
-        if (chunks.tensor.algorithm->wholeMatrix == nullptr) chunkWorker.update(chunks);
-      });
-    };
-    // The next wave has other tensors, so no thread need wait for this one.
-    region_ != nullptr ? body(*region_) : onAll(body);
+    forEachTensor({0, tensors_.size()}, [&](size_t index) { countStep(step_, index); });
   }
 
  private:
@@ -113,11 +111,15 @@ class Passes {
     return static_cast<size_t>(found - tensors_.begin());
   }
 
-  /// Calls `body` on the chunks that start in this thread's even share of the wave's work. A
+  /// Calls `body` on the chunks whose middles lie in this thread's even share of the wave's work. A
   /// thread has the same share in each pass, and so finds it in its cache.
   template <class Body>
-  void forEachShare(Range wave, Worker worker, const Body& body) const {
-    if (wave.size() == 0) return;
+  void forEachShare(const Wave& whole, Worker worker, const Body& body) const {
+    const Range wave = whole.tensors;
+    for (size_t i = wave.begin; whole.stack != nullptr && i < wave.end; ++i) {
+      if (whole.stack->holds(tensors_[i])) forShareOf(tensors_[i], nullptr, worker, body);
+    }
+    if (wave.size() == 0 || whole.stack != nullptr) return;
     const size_t base = tensors_[wave.begin].workBefore;
     const Range share = worker.share(tensors_[wave.end - 1].workAfter() - base).shifted(base);
     for (size_t i = firstEndingAfter(share.begin); i < wave.end; ++i) {
@@ -125,7 +127,9 @@ class Passes {
       if (tensor.workBefore >= share.end) break;
       const auto chunkAt = [&](size_t work) {
         const size_t offset = atLeast(work, tensor.workBefore) - tensor.workBefore;
-        return atMost(tensor.chunks.begin + ceilDiv(offset, tensor.chunkSize), tensor.chunks.end);
+        if (offset >= tensor.range.size()) return tensor.chunks.end;
+        return tensor.chunks.begin +
+               (offset == 0 ? 0 : (offset + tensor.chunkSize / 2) / tensor.chunkSize);
       };
       const Range chunks{chunkAt(share.begin), chunkAt(share.end)};
       if (tensor.hasDenseWork() && chunks.size() > 0) body({tensor, chunks, nullptr});
@@ -141,43 +145,19 @@ class Passes {
   const Worker* region_;
 };
 
-size_t sparseElementsOf(const Step& step) {
-  size_t elements = 0;
-  for (const SparseGrad& rows : step.sparse) {
-    elements += rows.count * step.hostTensors[rows.tensor].value.width;
-  }
-  return elements;
-}
-
 class Backend final : public StepBackend {
  public:
-  void step(const Step& step) const override {
-    const size_t dense = step.hostTensors.empty() ? 0 : step.hostTensors.back().workAfter();
-    const size_t threads = threadsFor((dense + sparseElementsOf(step)) * kBytesPerElement);
-    // An exchange may throw, and belongs to the calling thread: it stays outside any region. So do
-    // the norms of lines, which open their own.
-    if (step.transport != nullptr || step.anyDenseLines())
-      return takeStep(step, Passes(step, threads, nullptr));
+  void run(const Step& step) const override {
+    const bool stepsDense = step.purpose != Purpose::kCatchUp && !step.hostTensors.empty();
+    size_t elements = stepsDense ? step.hostTensors.back().workAfter() : 0;
+    for (const SparseGrad& rows : step.sparse)
+      elements += rows.count * step.hostTensors[rows.tensor].value().width;
+    const size_t threads = threadsFor(elements * kBytesPerElement);
+    // An exchange between processes may throw, and a transform opens regions of its own.
+    if (step.addUp != nullptr || !step.stacks.empty())
+      return walk(step, Runner(step, threads, nullptr));
     parallel(threads, Subnormals::kKeep,
-             [&](Worker worker) { takeStep(step, Passes(step, threads, &worker)); });
-  }
-
-  void runRule(const Step& step, const Batch& batch) const override {
-    for (const TensorEntry& tensor :
-         step.hostTensors.subspan(batch.tensors.begin, batch.tensors.size())) {
-      if (!batch.holds(tensor) || !(tensor.hasGrad || step.averages(tensor))) continue;
-      const size_t elements = tensor.sparse ? sparseElementsOf(step) : tensor.range.size();
-      parallel(threadsFor(elements * kBytesPerElement), Subnormals::kFlush, [&](Worker worker) {
-        forShareOf(tensor, tensor.sparse ? step.sparse.data() : nullptr, worker,
-                   [&](const Chunks& chunks) { ChunkWorker(step).update(chunks); });
-      });
-    }
-  }
-
-  void advance(const Step& step, const LineJob& job) const override {
-    const size_t count = job.norms.size();
-    parallel(threadsFor(count * kBytesPerElement), Subnormals::kFlush,
-             [&](Worker worker) { ChunkWorker(step).advance(job, worker.share(count)); });
+             [&](Worker worker) { walk(step, Runner(step, threads, &worker)); });
   }
 
   void copyUnlessSkipped(const Step& step, const View& to, const View& from) const override {
@@ -222,13 +202,13 @@ class Backend final : public StepBackend {
     }
   }
 
-  void post(Device /*device*/, void* to, const void* from, size_t bytes) const override {
+  void uploadAsync(Device /*device*/, void* to, const void* from, size_t bytes) const override {
     std::memcpy(to, from, bytes);
   }
 
   /// The host's entries are the CPU's own.
-  void postGradients(Device /*device*/, TensorEntry* /*to*/,
-                     std::span<const TensorEntry> /*from*/) const override {}
+  void uploadGradients(Device /*device*/, TensorEntry* /*to*/,
+                       std::span<const TensorEntry> /*from*/) const override {}
 };
 
 }  // namespace

@@ -1,202 +1,264 @@
 #include "gradstep/optimizers/cpu/Codecs.h"
 
-#include "gradstep/matrix/cpu/Avx2.h"
+#include <algorithm>
+
 #include "gradstep/matrix/cpu/Elementwise.h"
+#include "gradstep/matrix/cpu/Staging.h"
+#include "gradstep/optimizers/cpu/CodedLoop.h"
+#include "gradstep/optimizers/storage/Codecs.h"
 
 namespace gradstep::detail::cpu {
 namespace {
 
-constexpr size_t kWords = Block::kWords;
-
-template <bool kSigned>
-GRADSTEP_INLINE void widenFinite(float* to, const Block& from) {
-  const BlockScale scale{from.scale};
+/// Calls body(i) for each i in the range, as compiled for the active instruction set.
+template <class Body>
+void forEachElement(Range elements, const Body& body) {
+  if (elements.size() == 0) return;
+  vectorised([elements, body] {
+    const Body own = body;
 #pragma omp simd
-  for (size_t k = 0; k < kWords; ++k) {
-    const uint32_t codes = from.codes[k];
-    to[k] = scale.widenFinite(codes, 0, kSigned);
-    to[k + kWords] = scale.widenFinite(codes, 1, kSigned);
-    to[k + 2 * kWords] = scale.widenFinite(codes, 2, kSigned);
-    to[k + 3 * kWords] = scale.widenFinite(codes, 3, kSigned);
-  }
-}
-
-[[gnu::cold, gnu::noinline]] void widenAny(float* to, const Block& from) {
-  for (unsigned i = 0; i < Block::kSize; ++i)
-    to[i] = BlockScale{from.scale}.widen(from.codes[i % kWords], i / kWords);
-}
-
-/// At least kInfinityBits if the block needs narrowAny(). Without a sign, a negative number does.
-template <bool kSigned>
-GRADSTEP_INLINE uint32_t largestOf(const float* x) {
-  uint32_t largest = 0;
-  for (size_t i = 0; i < Block::kSize; ++i)
-    largest = atLeast(largest, kSigned ? magnitudeBits(x[i]) : bitCast<uint32_t>(x[i]));
-  return largest;
-}
-
-[[gnu::cold, gnu::noinline]] void narrowAny(Block& to, const float* from, bool isSigned,
-                                            const uint32_t* nudges, uint32_t ofLap) {
-  uint32_t largest = 0;
-  bool allFinite = true;
-  for (const float x : std::span(from, Block::kSize)) {
-    largest = atLeast(largest, isFinite(x) ? magnitudeBits(x) : 0);
-    allFinite = allFinite && isFinite(x);
-  }
-  const BlockScale scale = BlockScale::of(largest, isSigned, allFinite);
-  to = {{}, scale.word};
-  for (unsigned i = 0; i < Block::kSize; ++i)
-    to.codes[i % kWords] |= scale.narrow(from[i], nudges[i] ^ ofLap, i / kWords);
-}
-
-#ifdef __x86_64__
-// NOLINTBEGIN(portability-simd-intrinsics)
-
-/// Returns how many it did.
-[[GRADSTEP_AVX2]] size_t narrowByAvx2(bfloat16* to, const float* from, size_t count,
-                                      const uint32_t* places, uint32_t ofLap) {
-  size_t i = 0;
-#pragma GCC unroll 2
-  for (; i + 16 <= count; i += 16) {
-    avx2::narrow(to + i, from + i, avx2::load(places + i) ^ avx2::all(ofLap),
-                 avx2::load(places + i + 8) ^ avx2::all(ofLap));
-  }
-  return i;
-}
-
-/// BlockScale::narrowFinite() on a block. Saturating packs do the masking, and the raising to the
-/// floor, for several elements at once.
-template <bool kSigned>
-[[GRADSTEP_AVX2]] void narrowByAvx2(Block& to, const float* x, BlockScale scale,
-                                    const uint32_t* nudges, uint32_t ofLap) {
-  using namespace avx2;
-  const __m256i floor = all(scale.floor());
-  const __m256i floorLevels = all((scale.floor() >> BlockScale::kShift) * 0x10001);
-  const __m256i intoWords =
-      _mm256_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15,  //
-                       0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
-  for (size_t k = 0; k < kWords; k += 8) {
-    __m256i bits[4];
-    __m256i levels[4];
-    for (size_t j = 0; j < 4; ++j) {
-      __m256i size = bits[j] = load(x + k + j * kWords);
-      __m256i nudge = load(nudges + k + j * kWords) ^ all(ofLap);
-      if constexpr (kSigned) {
-        const __m256 raised =
-            _mm256_castsi256_ps(size & all(0x7fffffff)) + _mm256_castsi256_ps(floor);
-        size = _mm256_sub_epi32(_mm256_castps_si256(raised), floor);
-        nudge = _mm256_min_epu32(nudge, size);
-      }
-      levels[j] = _mm256_srli_epi32(_mm256_add_epi32(size, nudge), BlockScale::kShift);
-    }
-    const __m256i low = _mm256_packus_epi32(levels[0], levels[1]);
-    const __m256i high = _mm256_packus_epi32(levels[2], levels[3]);
-    __m256i codes;
-    if constexpr (kSigned) {
-      const __m256i signs = _mm256_packs_epi16(_mm256_packs_epi32(bits[0], bits[1]),
-                                               _mm256_packs_epi32(bits[2], bits[3]));
-      codes = _mm256_packus_epi16(low, high) | (signs & all(0x80808080));
-    } else {
-      codes = _mm256_packus_epi16(_mm256_subs_epu16(low, floorLevels),
-                                  _mm256_subs_epu16(high, floorLevels));
-    }
-    store(to.codes + k, _mm256_shuffle_epi8(codes, intoWords));
-  }
-}
-
-// NOLINTEND(portability-simd-intrinsics)
-#endif
-
-template <bool kSigned>
-void narrowAll(Block* to, const float* from, size_t blocks, const uint32_t* nudges,
-               uint32_t ofLap) {
-  [[maybe_unused]] const bool byAvx2 = activeIsa() == Isa::kAvx2;
-  vectorised([=]() __attribute__((always_inline)) {
-    // All of these come first, so that no block waits for its own.
-    uint32_t largest[NoiseTables::kLap / Block::kSize];
-    for (size_t b = 0; b < blocks; ++b) largest[b] = largestOf<kSigned>(from + b * Block::kSize);
-    for (size_t b = 0; b < blocks; ++b) {
-      const float* const x = from + b * Block::kSize;
-      const uint32_t* const own = nudges + b * Block::kSize;
-      if (largest[b] >= kInfinityBits) {
-        narrowAny(to[b], x, kSigned, own, ofLap);
-        continue;
-      }
-      const BlockScale scale = BlockScale::of(largest[b], kSigned, true);
-      to[b].scale = scale.word;
-#ifdef __x86_64__
-      if (byAvx2) {
-        narrowByAvx2<kSigned>(to[b], x, scale, own, ofLap);
-        continue;
-      }
-#endif
-      const auto code = [&](size_t i, unsigned byte) __attribute__((always_inline)) {
-        i += byte * kWords;
-        return scale.narrowFinite(x[i], own[i] ^ ofLap, byte, kSigned);
-      };
-#pragma omp simd
-      for (size_t k = 0; k < kWords; ++k)
-        to[b].codes[k] = code(k, 0) | code(k, 1) | code(k, 2) | code(k, 3);
-    }
+    for (size_t i = elements.begin; i < elements.end; ++i) own(i);
   });
 }
 
-struct NarrowWithNoise {
-  using NeedsPosition = void;
-  RoundingNoise noise;
-  unsigned operand;
+// Each codec has one(i), which is its formula, and many(i), which does 32 elements with AVX2 or
+// else returns false.
 
-  void operator()(Position at, bfloat16& to, float from) const {
-    to.bits = codecs::Stochastic::narrow(from, noise.of(at.col, operand)).bits;
+#ifdef __x86_64__
+template <class Job>
+[[GRADSTEP_AVX2, gnu::flatten]] size_t runMany(const Job job, size_t done, size_t count) {
+  while (done + 32 <= count && job.many(done)) done += 32;
+  return done;
+}
+#endif
+
+template <class Job>
+void runAll(const Job& job, size_t count) {
+  for (size_t done = 0; done < count;) {
+    size_t end = count;
+#ifdef __x86_64__
+    if (activeIsa() != Isa::kBaseline) {
+      done = runMany(job, done, count);
+      end = atMost(done + 32, count);
+    }
+#endif
+    forEachElement({std::exchange(done, end), end}, [job](size_t i) { job.one(i); });
   }
+}
+
+/// Without remainders, it is plain bfloat16.
+template <class Value, bool kSplit>
+struct Widen {
+  float* to;
+  const uint16_t* values;
+  const int16_t* remainders;
+
+  void one(size_t i) const { to[i] = Split<Value>::join(values[i], kSplit ? remainders[i] : 0); }
+#ifdef __x86_64__
+  [[GRADSTEP_AVX2]] bool many(size_t first) const {
+    prefetchElements<32>(values + first, kStreamingLead);
+    if (kSplit) prefetchElements<32>(remainders + first, kStreamingLead);
+    for (const size_t i : {first, first + 16}) {
+      avx2::Halves word{avx2::loadLanes<true>(values + i), avx2::all(0)};
+      if (kSplit) word = avx2::wordFrom<Value>(word.high, avx2::loadLanes<true>(remainders + i));
+      if (std::is_same_v<Value, bfloat16>) {
+        avx2::storeFloats(to + i, word);
+      } else if (!avx2::storeNormalFloat16(to + i, word)) {
+        return false;
+      }
+    }
+    return true;
+  }
+#endif
 };
+
+template <class Value>
+struct NarrowSplit {
+  uint16_t* values;
+  int16_t* remainders;
+  const float* from;
+
+  void one(size_t i) const {
+    const uint32_t word = Split<Value>::wordOf(from[i]);
+    values[i] = static_cast<uint16_t>(Split<Value>::valueOf(word));
+    remainders[i] = static_cast<int16_t>(word);
+  }
+#ifdef __x86_64__
+  [[GRADSTEP_AVX2]] bool many(size_t first) const {
+    for (const size_t i : {first, first + 16}) {
+      avx2::Halves word = avx2::halvesOf(from + i);
+      if (std::is_same_v<Value, float16> && !avx2::toNormalFloat16(word)) return false;
+      avx2::storeLanes<true>(values + i, avx2::valueOf(word));
+      avx2::storeLanes<true>(remainders + i, word.low);
+    }
+    return true;
+  }
+#endif
+};
+
+struct NarrowStochastically {
+  uint16_t* to;
+  const float* from;
+  const uint16_t* noise;
+
+  void one(size_t i) const {
+    to[i] = static_cast<uint16_t>(roundStochastically(from[i], noise[i]));
+  }
+#ifdef __x86_64__
+  [[GRADSTEP_AVX2]] bool many(size_t first) const {
+    for (const size_t i : {first, first + 16})
+      avx2::storeLanes<true>(
+          to + i, avx2::rounded(avx2::halvesOf(from + i), avx2::loadLanes<true>(noise + i)));
+    return true;
+  }
+#endif
+};
+
+template <bool kSigned>
+struct WidenBlock {
+  float* to;
+  const uint8_t* codes;
+  BlockCode<kSigned> code;
+
+  void one(size_t i) const { to[i] = code.widen(codes[i]); }
+#ifdef __x86_64__
+  [[GRADSTEP_AVX2]] bool many(size_t first) const {
+    prefetchElements<32>(codes + first, kStreamingLead / 2);
+    for (const size_t i : {first, first + 16})
+      avx2::widenCodes<kSigned>(to + i, codes + i, code.floor() >> 16);
+    return code.allFinite();
+  }
+#endif
+};
+
+template <bool kSigned>
+struct NarrowBlock {
+  uint8_t* codes;
+  const float* from;
+  const uint16_t* noise;
+  BlockCode<kSigned> code;
+  /// Whether all are finite and, if codes have no sign, not negative.
+  bool ordinary;
+
+  void one(size_t i) const { codes[i] = static_cast<uint8_t>(code.narrow(from[i], noise[i])); }
+#ifdef __x86_64__
+  [[GRADSTEP_AVX2]] __m256i sixteen(size_t i) const {
+    return avx2::codesOf<kSigned>(from + i, code.floor() >> 16, avx2::loadLanes<true>(noise + i));
+  }
+  [[GRADSTEP_AVX2]] bool many(size_t first) const {
+    avx2::storeCodes(codes + first, sixteen(first), sixteen(first + 16));
+    return ordinary;
+  }
+#endif
+};
+
+template <bool kSigned>
+void widenBlocks(float* to, const uint8_t* codes, const int16_t* scales, size_t count) {
+  forEachTile({0, count}, BlockGrid::kSize, [&](Range block) {
+    const BlockCode<kSigned> code(static_cast<uint16_t>(*scales++));
+    runAll(WidenBlock<kSigned>{to + block.begin, codes + block.begin, code}, block.size());
+  });
+}
+
+template <bool kSigned>
+void narrowBlocks(uint8_t* codes, int16_t* scales, const float* from, size_t count,
+                  const uint16_t* noise) {
+  forEachTile({0, count}, BlockGrid::kSize, [&](Range block) {
+    const std::span numbers(from + block.begin, block.size());
+    // Without a sign, a negative number sorts after infinity.
+    uint32_t largest = vectorised([numbers] {
+      uint32_t most = 0;
+#pragma GCC unroll 4
+      for (const float x : numbers)
+        most = atLeast(most, kSigned ? magnitudeBits(x) : bitCast<uint32_t>(x));
+      return most;
+    });
+    const bool ordinary = largest < kInfinityBits;
+    if (!ordinary) {
+      largest = 0;
+      for (const float x : numbers) largest = atLeast(largest, isFinite(x) ? magnitudeBits(x) : 0);
+    }
+    const auto code = BlockCode<kSigned>::fitting(
+        largest, ordinary || std::all_of(numbers.begin(), numbers.end(), isFinite<float>));
+    *scales++ = static_cast<int16_t>(code.scale());
+    runAll(NarrowBlock<kSigned>{codes + block.begin, numbers.data(), noise + block.begin, code,
+                                ordinary},
+           block.size());
+  });
+}
+
+template <class T>
+void widenPlain(T* to, const Cursor& from, size_t count) {
+  if (from.data == nullptr) return void(std::fill_n(to, count, T{0}));
+  gather(rowView(from.data, count, from.type), {0, count}, to, kStreamingLead);
+}
 
 }  // namespace
 
-void NoiseTables::fill(Form form) {
-  vectorised([ form, noise = noise_, table = tables_[form] ]() __attribute__((always_inline)) {
-    const uint32_t stretch = form == kNudges ? BlockScale::nudgeOf(1) : 1;
-    for (uint32_t place = 0; place < kLap; ++place) table[place] = noise.ofPlace(place) * stretch;
-  });
-  filled_[form] = true;
-}
-
-void narrowStochastically(bfloat16* to, const float* from, size_t count, RoundingNoise noise,
-                          size_t first, unsigned operand) {
-  applyRun(NarrowWithNoise{noise, operand}, {0, first}, count, to, from);
-}
-
-void narrowStochastically(bfloat16* to, const float* from, size_t count, const uint32_t* places,
-                          uint32_t ofLap) {
-  const auto narrow = [ofLap](bfloat16& stored, float x, uint32_t ofPlace) {
-    stored.bits = codecs::Stochastic::narrow(x, ofPlace ^ ofLap).bits;
-  };
-  size_t done = 0;
 #ifdef __x86_64__
-  if (activeIsa() == Isa::kAvx2) done = narrowByAvx2(to, from, count, places, ofLap);
+template <bool kSigned>
+[[GRADSTEP_AVX2]] void avx2::narrowBlock(const Cursor& to, size_t first, const WaitingBlock& block,
+                                         __m256i largest, const uint32_t* hashes, unsigned stream) {
+  uint8_t* const codes = static_cast<uint8_t*>(to.data) + first;
+  int16_t* const scale = to.side + first / BlockGrid::kSize;
+  __m128i most =
+      _mm_max_epu32(_mm256_castsi256_si128(largest), _mm256_extracti128_si256(largest, 1));
+  most = _mm_max_epu32(most, _mm_shuffle_epi32(most, 0x4e));
+  const auto bits =
+      static_cast<uint32_t>(_mm_cvtsi128_si32(_mm_max_epu32(most, _mm_shuffle_epi32(most, 0xb1))));
+  if (bits >= kInfinityBits) [[unlikely]] {
+    uint16_t noise[BlockGrid::kSize];
+    for (size_t i = 0; i < BlockGrid::kSize; i += 16)
+      storeLanes<true>(noise + i, noiseFrom(hashes + i / 2, stream));
+    return narrowBlocks<kSigned>(codes, scale, block.numbers, BlockGrid::kSize, noise);
+  }
+  const auto code = BlockCode<kSigned>::fitting(bits, true);
+  const uint32_t floor = code.floor() >> 16;
+  *scale = static_cast<int16_t>(code.scale());
+  for (size_t i = 0; i < BlockGrid::kSize; i += 32) {
+    storeCodes(
+        codes + i, codesOf<kSigned>(block.numbers + i, floor, noiseFrom(hashes + i / 2, stream)),
+        codesOf<kSigned>(block.numbers + i + 16, floor, noiseFrom(hashes + i / 2 + 8, stream)));
+  }
+}
+
+template decltype(avx2::narrowBlock<true>) avx2::narrowBlock<true>;
+template decltype(avx2::narrowBlock<false>) avx2::narrowBlock<false>;
 #endif
-  if (done < count) applyRun(narrow, {}, count - done, to + done, from + done, places + done);
+
+void widen(float* to, const Cursor& from, size_t count) {
+  const auto* const halves = static_cast<const uint16_t*>(from.data);
+  const auto* const codes = static_cast<const uint8_t*>(from.data);
+  const bool isBfloat16 = from.type == ElementType::kBfloat16;
+  if (from.codec == Codec::kSplit) {
+    return isBfloat16 ? runAll(Widen<bfloat16, true>{to, halves, from.side}, count)
+                      : runAll(Widen<float16, true>{to, halves, from.side}, count);
+  }
+  if (isBfloat16) return runAll(Widen<bfloat16, false>{to, halves, nullptr}, count);
+  if (from.codec == Codec::kSigned8Bit) return widenBlocks<true>(to, codes, from.side, count);
+  if (from.codec == Codec::kUnsigned8Bit) return widenBlocks<false>(to, codes, from.side, count);
+  widenPlain(to, from, count);
 }
 
-void narrowBlocks(Block* to, const float* from, size_t blocks, bool isSigned,
-                  const uint32_t* nudges, uint32_t ofLap) {
-  const auto narrow = isSigned ? narrowAll<true> : narrowAll<false>;
-  narrow(to, from, blocks, nudges, BlockScale::nudgeOf(ofLap));
+void widen(double* to, const Cursor& from, size_t count) { widenPlain(to, from, count); }
+
+void narrow(const Cursor& to, const float* from, size_t count, const uint16_t* noise) {
+  auto* const halves = static_cast<uint16_t*>(to.data);
+  auto* const codes = static_cast<uint8_t*>(to.data);
+  switch (to.codec) {
+    case Codec::kSplit:
+      return to.type == ElementType::kBfloat16
+                 ? runAll(NarrowSplit<bfloat16>{halves, to.side, from}, count)
+                 : runAll(NarrowSplit<float16>{halves, to.side, from}, count);
+    case Codec::kStochastic: return runAll(NarrowStochastically{halves, from, noise}, count);
+    case Codec::kSigned8Bit: return narrowBlocks<true>(codes, to.side, from, count, noise);
+    case Codec::kUnsigned8Bit: return narrowBlocks<false>(codes, to.side, from, count, noise);
+    case Codec::kNearest: std::copy_n(from, count, static_cast<float*>(to.data));
+  }
 }
 
-void widenBlocks(float* to, const Block* from, size_t blocks) {
-  vectorised([=]() __attribute__((always_inline)) {
-    for (size_t b = 0; b < blocks; ++b) {
-      prefetchElements<1>(from + b, kStreamingLead / 2);
-      const BlockScale scale{from[b].scale};
-      float* const x = to + b * Block::kSize;
-      if (!scale.allFinite()) {
-        widenAny(x, from[b]);
-      } else {
-        scale.isSigned() ? widenFinite<true>(x, from[b]) : widenFinite<false>(x, from[b]);
-      }
-    }
-  });
+void narrow(const Cursor& to, const double* from, size_t count, const uint16_t* /*noise*/) {
+  std::copy_n(from, count, static_cast<double*>(to.data));
 }
 
 }  // namespace gradstep::detail::cpu

@@ -3,6 +3,7 @@
 
 #include "gradstep/matrix/detail/Backend.h"
 #include "gradstep/optimizers/algorithm/BuiltIn.h"
+#include "gradstep/optimizers/model/EvalOps.h"
 #include "gradstep/optimizers/step/Backend.h"
 
 namespace gradstep::detail {
@@ -20,6 +21,6 @@ const Memory& gpuMemory() { absent(); }
 const MatrixBackend& gpuBackend() { absent(); }
 const StepBackend& gpuStepBackend() { absent(); }
 GpuLauncher matrixOpLauncher(std::type_index /*op*/) { absent(); }
-GpuLauncher ruleLauncher(std::type_index /*rule*/) { absent(); }
+GpuLauncher evalOpLauncher(std::type_index /*op*/) { absent(); }
 
 }  // namespace gradstep::detail

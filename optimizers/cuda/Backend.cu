@@ -1,62 +1,51 @@
 #include "gradstep/optimizers/step/Backend.h"
 
-#include "gradstep/matrix/cuda/PackAccess.cuh"
-#include "gradstep/optimizers/cuda/Post.cuh"
 #include "gradstep/optimizers/cuda/SortRows.cuh"
 #include "gradstep/optimizers/cuda/Stages.cuh"
+#include "gradstep/optimizers/cuda/Upload.cuh"
+#include "gradstep/optimizers/step/Average.h"
 #include "gradstep/optimizers/step/Planning.h"
+#include "gradstep/optimizers/step/Walk.h"
 
 namespace gradstep::detail {
 namespace cuda {
 namespace {
-
-/// This thread's part of the squares of `elements`, counted from `first`.
-template <class T>
-GRADSTEP_OUTLINED SumSquares squaresOf(const View view, size_t first, Range elements) {
-  constexpr size_t kLanes = Pack<T>::kSize;
-  const size_t end = first + elements.end;
-  SumSquares sum{};
-  forEachPack<T>(view, first + elements.begin + threadIdx.x * kLanes, kBlockSize * kLanes, end,
-                 [&](size_t i, const Pack<T>& x) {
-                   const auto lanes = static_cast<unsigned>(atMost(end - i, kLanes));
-#pragma unroll
-                   for (unsigned k = 0; k < kLanes; ++k) sum.add(k < lanes ? x.lane[k] : T{0});
-                 });
-  return sum;
-}
 
 /// The norms that need no rule. A direction's kernel takes the value's along with its own.
 GRADSTEP_HD NormSet plainOnes(NormSet norms) {
   return (norms & kDirectionNorm) != 0 ? norms & kGradientNorm : norms;
 }
 
-/// One block per chunk.
-__global__ void __launch_bounds__(kBlockSize, 3)
-    measureKernel(const Step step, const Measuring when) {
-  const TensorEntry& tensor = tensorOfChunk(step, {0, step.tensorCount}, blockIdx.x);
-  if (tensor.sparse) return;
-  const NormSet norms = plainOnes(step.taken(tensor, when));
-  const Range elements = tensor.elementsOf(blockIdx.x);
-#pragma unroll 1
-  for (NormSet norm = kGradientNorm; norm <= kValueNorm; ++norm) {
-    if ((norms & norm) == 0) continue;
-    const auto [view, first] = norm == kValueNorm ? tensor.weights() : Source{tensor.grad, 0};
-    const SumSquares sum = sumInBlock(tensor.isDouble() ? squaresOf<double>(view, first, elements)
-                                                        : squaresOf<float>(view, first, elements));
-    if (threadIdx.x == 0) step.ofChunks(norm)[blockIdx.x] = sum;
-  }
+/// This thread's part of the squares of one operand.
+template <class T>
+__device__ SumSquares squaresOf(const Chunk<1>& chunk) {
+  SumSquares sum{};
+  const auto add = [&sum](uint32_t /*index*/, T x) { sum.add(x); };
+  chunk.walk<T, 0>(false, add);
+  return sum;
 }
 
-/// One block per chunk of each table.
+/// One thread block per chunk, and a row of them for the gradient's norm and for the value's.
+__global__ void __launch_bounds__(kBlockSize, 4) normsKernel(const Step step, const Pass pass) {
+  const TensorEntry& tensor = tensorOfChunk(step, {0, step.tensorCount}, blockIdx.x);
+  const NormSet norm = blockIdx.y == 0 ? kGradientNorm : kValueNorm;
+  if (tensor.sparse || (plainOnes(step.normsIn(pass, tensor)) & norm) == 0) return;
+  const auto& chunk = madeForBlock<Chunk<1>>(
+      step, tensor, size_t{blockIdx.x}, tensor.operands + (norm == kValueNorm ? kValue : kGrad));
+  const SumSquares sum =
+      sumInBlock(tensor.isDouble() ? squaresOf<double>(chunk) : squaresOf<float>(chunk));
+  if (threadIdx.x == 0) step.ofChunks(norm)[blockIdx.x] = sum;
+}
+
+/// One thread block per chunk of each table.
 __global__ void __launch_bounds__(kBlockSize, 3)
-    measureRowsKernel(const Step step, const Measuring when,
-                      const __grid_constant__ TableGrads grads) {
+    rowNormsKernel(const Step step, const Pass pass, const __grid_constant__ TableGrads grads) {
   const SparseGrad& sparse = grads.tables[blockIdx.y];
   const TensorEntry& table = step.tensors[sparse.tensor];
-  if (step.taken(table, when) == 0) return;
+  if (step.normsIn(pass, table) == 0) return;
   SumSquares sum{};
   forWarpRows(sparse, table, [&](size_t /*row*/, Range group) {
-    for (size_t col = threadIdx.x % kWarpSize; col < table.value.width; col += kWarpSize) {
+    for (size_t col = threadIdx.x % kWarpSize; col < table.value().width; col += kWarpSize) {
       table.isDouble() ? sum.add(mergedGradient<double>(sparse, group, col))
                        : sum.add(mergedGradient<float>(sparse, group, col));
     }
@@ -74,9 +63,9 @@ __device__ SumSquares sumOfRange(const SumSquares* sums, Range range) {
 
 /// One block per tensor.
 __global__ void __launch_bounds__(kBlockSize)
-    sumChunksKernel(const Step step, const Measuring when, const NormSet norms) {
+    sumChunksKernel(const Step step, const Pass pass, const NormSet norms) {
   forEachNorm(norms, [&](NormSet norm) {
-    const Range chunks = step.measuredChunks(step.tensors[blockIdx.x], norm, when);
+    const Range chunks = step.summedChunks(pass, step.tensors[blockIdx.x], norm);
     const SumSquares sum = sumOfRange(step.ofChunks(norm), chunks);
     if (threadIdx.x == 0) step.ofTensors(norm)[blockIdx.x] = sum;
   });
@@ -88,7 +77,7 @@ __global__ void __launch_bounds__(kBlockSize)
   if (threadIdx.x != 0) return;
   for (size_t i = 0; i < grads.count; ++i) {
     const SparseGrad& sparse = grads.tables[i];
-    const size_t height = step.tensors[sparse.tensor].value.height;
+    const size_t height = step.tensors[sparse.tensor].value().height;
     if (sparse.count > 0 && sparse.rowOf(sparse.count - 1) >= height) step.clock->badRows = true;
   }
 }
@@ -101,7 +90,8 @@ __global__ void __launch_bounds__(kBlockSize) planKernel(const Step step) {
   }
   if (threadIdx.x == 0) decide(step, gradients);
   __syncthreads();
-  announce(step, threadIdx.x, kBlockSize);
+  for (size_t i = threadIdx.x; i < step.groupCount; i += kBlockSize) setRate(step, i);
+  for (size_t i = threadIdx.x; i < step.tensorCount; i += kBlockSize) countStep(step, i);
 }
 
 __global__ void __launch_bounds__(kBlockSize)
@@ -110,34 +100,43 @@ __global__ void __launch_bounds__(kBlockSize)
   if (i < to.size() && step.updates()) to.store(i, from.load<double>(i));
 }
 
-void runRuleOn(const Step& step, const Batch& batch) {
-  const Stages& stages = *batch.algorithm->onGpu;
-  if (step.purpose == Purpose::kOpening) return stages.opening(step, batch);
-  if (batch.anyDense) stages.updateDense(step, batch);
-  if (batch.anySparse) stages.updateRows(step, batch);
+/// One thread block per chunk, which takes its share of the tensor's matrices.
+template <class T>
+__global__ void __launch_bounds__(kBlockSize) sumRowsKernel(const Step step, const Batch batch) {
+  const TensorEntry* const tensor = tensorOfBlock(step, batch);
+  if (tensor == nullptr || tensor->lines[kRowStates] == nullptr) return;
+  const size_t chunk = batch.chunks.begin + blockIdx.x;
+  const BatchedShape shape = tensor->shape;
+  const Lines<T> all{{shape.count, shape.height, 1},
+                     shape.height,
+                     static_cast<T*>(tensor->lines[kRowStates]),
+                     static_cast<T*>(tensor->lines[kRowSums])};
+  sumSegments(
+      all, tensor->shareOf(shape.count, {chunk, chunk + 1}),
+      [&](size_t i) { return all.states[i]; },
+      [&](size_t matrix, size_t /*segment*/, T sum) { all.sums[matrix] = sum; });
+}
+
+/// One thread block per chunk.
+__global__ void __launch_bounds__(kBlockSize, kResidentBlocks) averageKernel(const Step step) {
+  const TensorEntry& tensor = tensorOfChunk(step, {0, step.tensorCount}, blockIdx.x);
+  if (tensor.average == nullptr || !step.updates()) return;
+  const Operand operands[]{tensor.operands[kValue], tensor.averageOperand()};
+  const auto& chunk = madeForBlock<Chunk<2>>(step, tensor, size_t{blockIdx.x}, &operands[0]);
+  const auto moveIn = [&](auto type) {
+    using T = decltype(type);
+    const auto move = [op = MovingAverage<T>(step.clock->averageDecay, tensor.hasGrad)](
+                          uint32_t /*index*/, T w, T& average) { op(average, w); };
+    chunk.walk<T, 0b10>(false, move);
+  };
+  tensor.isDouble() ? moveIn(double{}) : moveIn(float{});
 }
 
 /// Each pass is a launch or two over all tensors, or over each batch.
-struct Passes {
+struct Runner {
   const Step& step;
 
   Range waveFrom(size_t first) const { return {first, step.tensorCount}; }
-
-  void measure(Range /*wave*/, Measuring when) const {
-    NormSet plain = 0;
-    for (const Batch& batch : step.batches) {
-      const NormSet norms = step.taken(batch.algorithm->norms, when);
-      plain |= plainOnes(norms);
-      if ((norms & kDirectionNorm) != 0) batch.algorithm->onGpu->measureDirection(step, batch);
-    }
-    if (plain != 0) launch(step.device, {step.chunkCount}, measureKernel, step, when);
-    if ((plain & kGradientNorm) != 0) {
-      forEachTableGrads(step.sparse, [&](const TableGrads& grads) {
-        launch(step.device, {kSparseChunks, grads.count}, measureRowsKernel, step, when, grads);
-      });
-    }
-    launch(step.device, {step.tensorCount}, sumChunksKernel, step, when, step.taken(when));
-  }
 
   void plan() const {
     forEachTableGrads(step.sparse, [&](const TableGrads& grads) {
@@ -146,27 +145,38 @@ struct Passes {
     launch(step.device, {1}, planKernel, step);
   }
 
-  void setFactors(Range /*wave*/) const {
-    for (const Batch& batch : step.batches) {
-      if (batch.algorithm->hasFactor) batch.algorithm->onGpu->setFactors(step, batch);
+  void run(Pass pass, const Wave& wave) const {
+    NormSet plain = 0;
+    for (const Batch& batch : wave.stack != nullptr ? std::span(wave.stack, 1) : step.batches) {
+      if (!wave.runs(pass, *batch.algorithm)) continue;
+      plain |= plainOnes(step.normsIn(pass, batch.algorithm->norms));
+      batch.algorithm->onGpu->launch(pass, step, batch);
+      if (pass == Pass::kSumRows) {
+        launch(step.device, {batch.chunks.size()},
+               batch.isDouble ? sumRowsKernel<double> : sumRowsKernel<float>, step, batch);
+      }
     }
-  }
-
-  void update(Range /*wave*/) const {
-    for (const Batch& batch : step.batches) {
-      if (batch.algorithm->wholeMatrix == nullptr) runRuleOn(step, batch);
+    if (pass != Pass::kSumGradients && pass != Pass::kSumNorms) return;
+    if (plain != 0)
+      launch(step.device, {step.chunkCount, (plain & kValueNorm) != 0 ? 2U : 1U}, normsKernel, step,
+             pass);
+    if ((plain & kGradientNorm) != 0) {
+      forEachTableGrads(step.sparse, [&](const TableGrads& grads) {
+        launch(step.device, {kSparseChunks, grads.count}, rowNormsKernel, step, pass, grads);
+      });
     }
+    launch(step.device, {step.tensorCount}, sumChunksKernel, step, pass,
+           step.normsIn(pass, step.norms));
   }
 };
 
 class Backend final : public StepBackend {
  public:
-  void step(const Step& step) const override { takeStep(step, Passes{step}); }
-
-  void runRule(const Step& step, const Batch& batch) const override { runRuleOn(step, batch); }
-
-  void advance(const Step& step, const LineJob& job) const override {
-    step.hostTensors[job.tensor].algorithm->onGpu->advance(step, job);
+  void run(const Step& step) const override {
+    walk(step, Runner{step});
+    // A graph must be ready for a keepAverage() between its replays.
+    if (step.purpose == Purpose::kStep && (step.averages || gpuMemory().capturing(step.device)))
+      launch(step.device, {step.chunkCount}, averageKernel, step);
   }
 
   void copyUnlessSkipped(const Step& step, const View& to, const View& from) const override {
@@ -188,13 +198,13 @@ class Backend final : public StepBackend {
     cuda::sortRows(count, height, list, sorted, scratch);
   }
 
-  void post(Device device, void* to, const void* from, size_t bytes) const override {
-    cuda::post(device, to, from, bytes);
+  void uploadAsync(Device device, void* to, const void* from, size_t bytes) const override {
+    cuda::uploadAsync(device, to, from, bytes);
   }
 
-  void postGradients(Device device, TensorEntry* to,
-                     std::span<const TensorEntry> from) const override {
-    cuda::postGradients(device, to, from);
+  void uploadGradients(Device device, TensorEntry* to,
+                       std::span<const TensorEntry> from) const override {
+    cuda::uploadGradients(device, to, from);
   }
 };
 

@@ -12,6 +12,6 @@ auto stagesOfAll(SettingsList<Settings...> /*list*/) {
 
 }  // namespace
 
-const cuda::Stages* builtInKernels(size_t index) { return stagesOfAll(BuiltIns{})[index]; }
+const cuda::Stages* builtInKernels(size_t index) { return stagesOfAll(Compiled{})[index]; }
 
 }  // namespace gradstep::detail

@@ -34,22 +34,22 @@ template <class T, size_t kCount>
 class LineCursor {
  public:
   __device__ LineCursor(const TensorEntry& tensor, size_t first)
-      : lines_(tensor),
+      : tensor_(tensor),
+        columns_(static_cast<const T*>(tensor.lines[kColumnStates])),
         first_(first),
-        width_(tensor.slabs.width),
-        rows_(first, width_),
-        slabs_(rows_.quotient, tensor.slabs.height) {}
+        rows_(first, tensor.shape.width),
+        matrices_(rows_.quotient, tensor.shape.height) {}
 
-  /// Calls body(operands..., the row's number, the column's). The offsets must rise.
-  template <class Body, class... Operands>
-  __device__ void call(Body& body, uint32_t offset, Operands&... operands) {
-    if (offset >= rowEnd_) enterRow(body.rule, offset);
+  /// Calls use(rule, operands..., the row's number, the column's). The offsets must rise.
+  template <class Use, class Rule, class... Operands>
+  __device__ void call(const Use& use, const Rule& rule, uint32_t offset, Operands&... operands) {
+    if (offset >= rowEnd_) enterRow(rule, offset);
     T ofRow = ofRow_;
     if constexpr (kCount == 1) {
-      body(operands..., ofRow);
+      use(rule, operands..., ofRow);
     } else {
-      T ofColumn = lines_.columns()[toColumn_ + offset];
-      body(operands..., ofRow, ofColumn);
+      T ofColumn = columns_[toColumn_ + offset];
+      use(rule, operands..., ofRow, ofColumn);
     }
   }
 
@@ -58,18 +58,20 @@ class LineCursor {
   __device__ void enterRow(const Rule& rule, uint32_t offset) {
     const uint32_t carries = rows_.carriesAt(offset);
     const size_t row = rows_.quotient + carries;
-    const size_t slab = kCount == 1 ? 0 : slabs_.quotient + slabs_.carriesAt(carries);
-    ofRow_ = lines_.ofRow(rule, row, slab);
-    toColumn_ = first_ - (row - slab) * width_;  // it may wrap, until an offset is added
+    const size_t matrix = kCount == 1 ? 0 : matrices_.quotient + matrices_.carriesAt(carries);
+    const T* const states = static_cast<const T*>(tensor_.lines[kRowStates]);
+    ofRow_ = states != nullptr ? rule.ofRow(states[row], meanOfRows<T>(tensor_, matrix)) : 1;
+    toColumn_ =
+        first_ - (row - matrix) * tensor_.shape.width;  // it may wrap, until an offset is added
     rowEnd_ = rows_.offsetOf(carries + 1);
   }
 
-  Lines<T> lines_;
+  const TensorEntry& tensor_;
+  const T* columns_;
   size_t first_;
-  size_t width_;
   Divider rows_;
-  Divider slabs_;
-  // Of the row in hand.
+  Divider matrices_;
+  // Of the current row.
   uint32_t rowEnd_ = 0;
   T ofRow_ = 0;
   size_t toColumn_ = 0;
@@ -80,9 +82,10 @@ class LineCursor<T, 0> {
  public:
   __device__ LineCursor(const TensorEntry& /*tensor*/, size_t /*first*/) {}
 
-  template <class Body, class... Operands>
-  __device__ void call(Body& body, uint32_t /*offset*/, Operands&... operands) const {
-    body(operands...);
+  template <class Use, class Rule, class... Operands>
+  __device__ void call(const Use& use, const Rule& rule, uint32_t /*offset*/,
+                       Operands&... operands) const {
+    use(rule, operands...);
   }
 };
 

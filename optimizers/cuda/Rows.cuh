@@ -42,7 +42,7 @@ __device__ void forWarpRows(const SparseGrad& sparse, const TensorEntry& table, 
        entry += gridDim.x * kRowsPerBlock) {
     const Range group = sparse.groupOf(entry);
     const size_t row = sparse.rowOf(entry);
-    if (group.size() > 0 && row < table.value.height) body(row, group);
+    if (group.size() > 0 && row < table.value().height) body(row, group);
   }
 }
 
@@ -67,17 +67,13 @@ __device__ T mergedGradient(const SparseGrad& sparse, Range group, size_t col) {
   return sum;
 }
 
-/// Lane 0 gets the 2-norm of that sum. All lanes must call it.
-template <class T>
-__device__ double normOfRow(const SparseGrad& sparse, Range group, size_t width) {
-  SumSquares sum{};
+/// Lane 0 gets the sum of a reducer's terms over that row. All lanes must call it.
+template <class T, class Reducer>
+__device__ T sumOfRow(const SparseGrad& sparse, Range group, size_t width, const Reducer& reducer) {
+  double sum = 0;
   for (size_t col = threadIdx.x % kWarpSize; col < width; col += kWarpSize)
-    sum.add(mergedGradient<T>(sparse, group, col));
-  const auto total = [](double x) { return combineInWarp<Addition>(x); };
-  if constexpr (std::is_same_v<T, float>)
-    return std::sqrt(total(sum.middle));
-  else
-    return SumSquares{total(sum.small), total(sum.middle), total(sum.big)}.norm();
+    sum += reducer.term(mergedGradient<T>(sparse, group, col), T{});
+  return T(combineInWarp<Addition>(sum));
 }
 
 }  // namespace gradstep::detail::cuda

@@ -1,33 +1,20 @@
 #pragma once
 
-#include <new>
-
-#include "gradstep/matrix/cuda/BlockSum.cuh"
-#include "gradstep/optimizers/algorithm/Lean.h"
-#include "gradstep/optimizers/cuda/Average.cuh"
-#include "gradstep/optimizers/cuda/ChunkWalk.cuh"
-#include "gradstep/optimizers/cuda/MixedWalk.cuh"
+#include "gradstep/optimizers/cuda/Lines.cuh"
 #include "gradstep/optimizers/cuda/Rows.cuh"
+#include "gradstep/optimizers/cuda/Walk.cuh"
 
 // The kernels that depend on the algorithm. Each is launched over one batch, and passes over the
 // tensors of other batches.
 namespace gradstep::detail::cuda {
 
-/// A stage that the algorithm does not have is null.
 struct Stages {
-  using Launcher = void (*)(const Step&, const Batch&);
-
-  /// Fills the chunks' sums for kValueNorm and kDirectionNorm.
-  Launcher measureDirection = nullptr;
-  Launcher setFactors = nullptr;
-  Launcher opening = nullptr;
-  Launcher updateDense = nullptr;
-  Launcher updateRows = nullptr;
-  void (*advance)(const Step&, const LineJob&) = nullptr;
+  /// Launches the algorithm's own kernels for one of its passes, if it has any.
+  void (*launch)(Pass, const Step&, const Batch&);
 };
 
 /// A tensor's rule, and the scale that the gradient takes on its way in.
-template <class S, class T, bool kOpening>
+template <class S, class T, bool kOpening = false>
 struct ScaledRule {
   RuleOf<S, T, kOpening> rule;
   WideScale<T> scale;
@@ -35,93 +22,73 @@ struct ScaledRule {
   __device__ ScaledRule(const Step& step, const TensorEntry& tensor, const StepContext& context)
       : rule(makeRule<S, T, kOpening>(step.groups[tensor.group].settings.as<S>(), context)),
         scale(step.gradScaleOf<T>(tensor)) {}
-
-  __device__ void advance(T& state, T norm, size_t length) const {
-    AdvanceLine<RuleOf<S, T, kOpening>, T>{rule, scale, inverseRootOf<T>(length)}(state, norm);
-  }
 };
 
-/// What a loop does to each element when it updates.
+/// What a thread block needs for one chunk.
 template <class S, class T, bool kOpening = false>
-struct Update : ScaledRule<S, T, kOpening> {
-  static constexpr bool kStores = true;
-  struct Sums {
-    __device__ void add(Sums /*none*/) const {}
-  };
+struct ChunkWork {
+  ScaledRule<S, T, kOpening> scaled;
+  Chunk<kOperandsOf<S>> chunk;
 
-  Sums sums{};
+  __device__ ChunkWork(const Step& step, const TensorEntry& tensor, size_t index)
+      : scaled(step, tensor, step.contextOf(tensor)), chunk(step, tensor, index, tensor.operands) {}
 
-  using ScaledRule<S, T, kOpening>::ScaledRule;
-
-  template <class... State>
-  __device__ void operator()(T& w, T g, State&... state) const {
-    this->rule(w, this->scale(g), state...);
+  /// Calls use(rule, operands...) on this thread's elements.
+  template <unsigned kWritten, class Use>
+  __device__ void walk(const TensorEntry& tensor, bool zeroGrad, const Use& use) const {
+    const ScaledRule<S, T, kOpening> own = scaled;
+    LineCursor<T, kLineOperandsOf<S>> lines(tensor, chunk.first());
+    const auto body = [&](uint32_t index, T& w, T g, auto&... state) {
+      lines.call(use, own.rule, index, w, g = own.scale(g), state...);
+    };
+    chunk.template walk<T, kWritten>(zeroGrad, body);
   }
 };
 
-/// And when it measures the direction.
+/// The dense tensor that this thread block's chunk belongs to, if it has work in the batch.
+__device__ inline const TensorEntry* tensorOfBlock(const Step& step, const Batch& batch) {
+  const TensorEntry& tensor = tensorOfChunk(step, batch.tensors, batch.chunks.begin + blockIdx.x);
+  return batch.holds(tensor) && !tensor.sparse && tensor.hasGrad ? &tensor : nullptr;
+}
+
+/// One thread block per chunk, which takes its share of the tensor's lines.
 template <class S, class T>
-struct MeasureDirection : ScaledRule<S, T, false> {
-  static constexpr bool kStores = false;
-  struct Sums {
-    SumSquares values;
-    SumSquares directions;
-
-    __device__ void add(const Sums& other) {
-      values.add(other.values);
-      directions.add(other.directions);
-    }
-  };
-
-  Sums sums{};
-
-  using ScaledRule<S, T, false>::ScaledRule;
-
-  template <class... State>
-  __device__ void operator()(T w, T g, State... copies) {
-    sums.values.add(w);
-    sums.directions.add(this->rule.direction(w, this->scale(g), copies...));
-  }
-};
-
-/// Making a rule takes a hundred or so operations in double, which most GPUs do slowly. So one
-/// thread makes it for the block. All threads must call this, once.
-template <class Made, class... Arguments>
-__device__ const Made& madeForBlock(const Arguments&... arguments) {
-  __shared__ Pack<double> room[ceilDiv(sizeof(Made), kPackBytes)];
-  if (threadIdx.x == 0) new (room) Made(arguments...);
-  __syncthreads();
-  return *reinterpret_cast<const Made*>(room);
-}
-
-/// A kernel is made for each arithmetic type, and one more for mixed tensors, whose walk wants more
-/// registers. `Kind` is the type, or this.
-struct Mixed;
-template <class Kind>
-using ArithmeticOf = std::conditional_t<std::is_same_v<Kind, Mixed>, float, Kind>;
-template <class S>
-inline constexpr unsigned kResidentBlocks<S, Mixed> = 2;
-
-template <class S, class Kind, class Body>
-__device__ typename Body::Sums walk(const ChunkWork<Body>& work) {
-  if constexpr (std::is_same_v<Kind, Mixed>) {
-    return runLoop<MixedWalk<S>>(work, 0, static_cast<uint32_t>(work.elements.size()));
-  } else {
-    return walkChunk<S, Kind>(work);
-  }
-}
-
-/// One block per chunk.
-template <class S, class Kind>
-__global__ void __launch_bounds__(kBlockSize, (kResidentBlocks<S, Kind>))
-    directionKernel(const Step step, const Batch batch) {
+__global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
+    linesKernel(const Step step, const Batch batch, const Pass pass) {
+  const TensorEntry* const tensor = tensorOfBlock(step, batch);
+  if (tensor == nullptr || !step.updates()) return;
   const size_t chunk = batch.chunks.begin + blockIdx.x;
-  const TensorEntry& tensor = tensorOfChunk(step, batch.tensors, chunk);
-  if (!batch.holds(tensor) || !tensor.hasGrad || !step.updates()) return;
-  using Work = ChunkWork<MeasureDirection<S, ArithmeticOf<Kind>>>;
-  const auto sums = walk<S, Kind>(madeForBlock<Work>(step, tensor, chunk));
-  const SumSquares values = sumInBlock(sums.values);
-  const SumSquares directions = sumInBlock(sums.directions);
+  const auto& [rule, scale] =
+      madeForBlock<ScaledRule<S, T>>(step, *tensor, step.contextOf(*tensor));
+#pragma unroll 1
+  for (size_t which = 0; which < kLineOperandsOf<S>; ++which) {
+    const auto lines = which == 0 ? Lines<T>::rowsOf(*tensor) : Lines<T>::columnsOf(*tensor);
+    if (pass == Pass::kSumLines) {
+      sumLines(*tensor, chunk, lines, rule, scale);
+    } else if (lines.sumCount() > 0) {
+      const Range share = tensor->shareOf(lines.count(), {chunk, chunk + 1});
+      for (size_t line = share.begin + threadIdx.x; line < share.end; line += kBlockSize)
+        rule.advance(lines.states[line], lines.meanSquareOf(line));
+    }
+  }
+}
+
+/// One thread block per chunk. It takes the value's norm along with the direction's.
+template <class S, class T>
+__global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
+    directionKernel(const Step step, const Batch batch) {
+  const TensorEntry* const tensor = tensorOfBlock(step, batch);
+  if (tensor == nullptr || !step.updates()) return;
+  const size_t chunk = batch.chunks.begin + blockIdx.x;
+  SumSquares values{};
+  SumSquares directions{};
+  madeForBlock<ChunkWork<S, T>>(step, *tensor, chunk)
+      .template walk<0>(*tensor, false, [&](const auto& rule, T w, auto... copies) {
+        values.add(w);
+        directions.add(rule.direction(w, copies...));
+      });
+  values = sumInBlock(values);
+  directions = sumInBlock(directions);
   if (threadIdx.x != 0) return;
   step.ofChunks(kValueNorm)[chunk] = values;
   step.ofChunks(kDirectionNorm)[chunk] = directions;
@@ -134,199 +101,124 @@ __global__ void __launch_bounds__(kBlockSize) factorKernel(const Step step, cons
   if (index < batch.tensors.end && batch.holds(step.tensors[index])) setFactor<S>(step, index);
 }
 
-/// One thread per line.
-template <class S, class T>
-__global__ void __launch_bounds__(kBlockSize) advanceKernel(const Step step, const LineJob job) {
-  if (!step.updates()) return;
-  const TensorEntry& tensor = step.tensors[job.tensor];
-  const auto& rule = madeForBlock<Update<S, T>>(step, tensor, step.contextOf(tensor));
-  const size_t i = threadInGrid();
-  if (i < job.norms.size())
-    rule.advance(static_cast<T*>(job.states)[i], job.norms.load<T>(i), job.length);
-}
-
-__device__ inline void zeroElements(const View& view, Range elements) {
-#pragma unroll 1
-  for (size_t i = elements.begin + threadIdx.x; i < elements.end; i += kBlockSize)
-    view.store(i, 0.0F);
-}
-
+/// One thread block per chunk. An *Apply call brings its tables in `single`.
 template <class S, class T, bool kOpening>
-struct ChunkUpdate {
-  ChunkWork<Update<S, T, kOpening>> work;
-  ChunkAverage<T> average;
-
-  __device__ ChunkUpdate(const Step& step, const TensorEntry& tensor, size_t chunk)
-      : work(step, tensor, chunk), average(step, tensor, chunk) {}
-};
-
-/// One block per chunk.
-template <class S, class Kind, bool kOpening>
-__global__ void __launch_bounds__(kBlockSize, (kResidentBlocks<S, Kind>))
-    updateKernel(const Step step, const Batch batch) {
+__global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
+    mapKernel(Step step, const Batch batch, const __grid_constant__ SingleTables single) {
+  if (step.single != nullptr) SingleTables::bind(step, &single);
+  const TensorEntry* const tensor = tensorOfBlock(step, batch);
+  if (tensor == nullptr) return;
   const size_t chunk = batch.chunks.begin + blockIdx.x;
-  const TensorEntry& tensor = tensorOfChunk(step, batch.tensors, chunk);
-  if (!batch.holds(tensor) || tensor.sparse || !(tensor.hasGrad || step.averages(tensor))) return;
+  const bool zeroGrad = step.request.zeroGrad && !kOpening;
   if (!step.updates()) {
-    if (tensor.hasGrad && step.request.zeroGrad)
-      zeroElements(tensor.grad, tensor.elementsOf(chunk));
+    const Range elements = zeroGrad ? tensor->elementsOf(chunk) : Range{};
+#pragma unroll 1
+    for (size_t i = elements.begin + threadIdx.x; i < elements.end; i += kBlockSize)
+      tensor->grad().view.store(i - tensor->grad().first, 0.0F);
     return;
   }
-  const auto& [work, average] =
-      madeForBlock<ChunkUpdate<S, ArithmeticOf<Kind>, kOpening>>(step, tensor, chunk);
-  if (tensor.hasGrad) walk<S, Kind>(work);
-  average.advance();
+  madeForBlock<ChunkWork<S, T, kOpening>>(step, *tensor, chunk)
+      .template walk<kWrittenOperands<S, kOpening>>(
+          *tensor, zeroGrad, [](const auto& rule, auto&... operands) { rule(operands...); });
 }
 
-/// Updates one element of a sparse table. Its state is the optimizer's own, and has no gaps.
-template <class S, class T, class Mode, class Rule, size_t... kState>
-__device__ void updateInTable(const TensorEntry& table, size_t row, size_t col, T g,
-                              const Rule& rule, const RoundingNoise& source,
-                              std::index_sequence<kState...> /*all*/) {
-  const size_t i = row * table.value.width + col;
-  const std::conditional_t<std::is_same_v<Mode, StochasticMode>, RoundingNoise, LapNoise> noise(
-      source);
-  const auto load = [&](auto codec, const View& view, size_t at) {
-    using Codec = decltype(codec);
-    return view.data == nullptr ? T{0}
-                                : Codec::widen(static_cast<typename Codec::Stored*>(view.data)[at]);
-  };
-  const auto store = [&](auto codec, const View& view, size_t at, T x, unsigned operand) {
-    using Codec = decltype(codec);
-    if (view.data == nullptr) return;
-    static_cast<typename Codec::Stored*>(view.data)[at] = Codec::narrow(x, noise.of(i, operand));
-  };
-  // A table's state is in bfloat16 at the narrowest.
-  using Narrow =
-      std::conditional_t<std::is_same_v<T, float>, codecs::Stochastic, codecs::Nearest<T>>;
-  [[maybe_unused]] const auto loadState = [&](const View& view) -> T {
-    return view.type == kTypeOf<T> ? load(codecs::Nearest<T>{}, view, i) : load(Narrow{}, view, i);
-  };
-  [[maybe_unused]] const auto storeState = [&](const View& view, T x, unsigned operand) {
-    view.type == kTypeOf<T> ? store(codecs::Nearest<T>{}, view, i, x, operand)
-                            : store(Narrow{}, view, i, x, operand);
-  };
-  const View& weights = table.weights().view;
-  T w = load(typename Mode::Weights{}, weights, row * weights.stride + col);
-  [[maybe_unused]] T state[]{loadState(table.state[kState])..., 0};
-  rule(w, g, state[kState]...);
-  store(typename Mode::Weights{}, weights, row * weights.stride + col, w, 0);
-  if constexpr (Mode::kHasMaster)
-    store(typename Mode::Value{}, table.value, row * table.value.stride + col, w, 0);
-  (storeState(table.state[kState], state[kState], kState + 1), ...);
-}
-
-/// Advances a table's state per row, if it has any, and returns the rule for that row's elements.
-/// All lanes of a warp must call it.
+/// Updates one row of a table. All lanes of a warp must call it.
 template <class S, class T>
-__device__ auto enterLine(const Update<S, T>& update, const TensorEntry& table,
-                          const SparseGrad& sparse, size_t row, Range group) {
-  if constexpr (kLineOperandsOf<S> == 0) {
-    return update;
-  } else {
-    const double norm = normOfRow<T>(sparse, group, table.value.width);
-    if (threadIdx.x % kWarpSize == 0)
-      update.advance(static_cast<T*>(table.lines[kRowStates])[row], T(norm), table.value.width);
+__device__ void updateRow(const ScaledRule<S, T>& scaled, const TensorEntry& table,
+                          const SparseGrad& sparse, size_t row, Range group, Noise noise) {
+  constexpr size_t kCount = kOperandsOf<S>;
+  const size_t width = table.value().width;
+  [[maybe_unused]] T ofRow = 0;
+  if constexpr (kLineOperandsOf<S> != 0) {
+    const auto rows = Lines<T>::rowsOf(table);
+    const T meanSquare =
+        sumOfRow<T>(sparse, group, width, MeanSquare<T>{scaled.scale, rows.weight()});
+    if (laneInWarp() == 0) scaled.rule.advance(rows.states[row], meanSquare);
     __syncwarp();
-    return
-        [&update, ofRow = Lines<T>(table).ofRow(update.rule, row, 0)](T& w, T g, auto&... state) {
-          T operand = ofRow;
-          update(w, g, state..., operand);
-        };
+    ofRow = scaled.rule.ofRow(rows.states[row], 0);
+  }
+  for (size_t column = 0; column < width; column += kRunSize) {
+    const Place place{row * width + column, row, row * table.blocks.perRow() + column / kRunSize};
+    const Elements<T> run[]{
+        {{0, static_cast<uint32_t>(atMost<size_t>(width - column, kRunSize)), 0}, {}}};
+    Cursor cursors[kCount];
+    typename Elements<T>::Loaded loaded[kCount][1];
+#pragma unroll
+    for (size_t i = 0; i < kCount; ++i) {
+      if (i != kGrad) cursors[i] = table.operands[i].at(place);
+      Elements<T>::load(cursors[i], run, loaded[i]);
+    }
+    const auto body = [&](uint32_t index, T& w, T /*absent*/, auto&... state) {
+      const T g = scaled.scale(mergedGradient<T>(sparse, group, column + index));
+      if constexpr (kLineOperandsOf<S> != 0) {
+        T own = ofRow;
+        scaled.rule(w, g, state..., own);
+      } else
+        scaled.rule(w, g, state...);
+    };
+    processRun<kWrittenOperands<S, false>>(
+        run[0], cursors, [&](size_t i) { return loaded[i][0]; }, {noise, place.index}, body,
+        std::make_index_sequence<kCount>{});
   }
 }
 
 template <class S, class T>
-__global__ void __launch_bounds__(kBlockSize, (kResidentBlocks<S, T>))
-    updateRowsKernel(const Step step, const Batch batch, const __grid_constant__ TableGrads grads) {
+__global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
+    rowsKernel(const Step step, const Batch batch, const __grid_constant__ TableGrads grads) {
   const SparseGrad& sparse = grads.tables[blockIdx.y];
   const TensorEntry& table = step.tensors[sparse.tensor];
   if (!batch.holds(table) || !step.updates()) return;
-  const RoundingNoise noise = step.noiseOf(table);
-
-  const auto updateRow = [&](const auto& plain, size_t row, Range group) {
-    const auto rule = enterLine<S, T>(plain, table, sparse, row, group);
-    for (size_t col = threadIdx.x % kWarpSize; col < table.value.width; col += kWarpSize) {
-      const T g = mergedGradient<T>(sparse, group, col);
-      visitMode<T>(table.storage, [&](auto mode) {
-        updateInTable<S, T, decltype(mode)>(table, row, col, g, rule, noise,
-                                            std::make_index_sequence<kOperandsOf<S>>{});
-      });
-    }
-  };
-
+  const Noise noise = step.noiseOf(table);
   if constexpr (Definition<S>::kSparse == SparseRows::kLazy) {
-    const auto rule = madeForBlock<Update<S, T>>(step, table, step.contextOf(table));
-    forWarpRows(sparse, table, [&](size_t row, Range group) { updateRow(rule, row, group); });
+    const auto& scaled = madeForBlock<ScaledRule<S, T>>(step, table, step.contextOf(table));
+    forWarpRows(sparse, table, [&](size_t row, Range group) {
+      updateRow(scaled, table, sparse, row, group, noise);
+    });
   } else {
     forWarpRows(sparse, table, [&](size_t row, Range group) {
       StepContext context = step.contextOf(table);
       if (!step.enterRow(table, row, context, [] { __syncwarp(); })) return;
-      updateRow(Update<S, T>(step, table, context), row, group);
+      updateRow(ScaledRule<S, T>(step, table, context), table, sparse, row, group, noise);
     });
   }
 }
 
-template <class S>
-void measureDirection(const Step& step, const Batch& batch) {
-  if constexpr (kMayBeMixed<S>) {
-    if (batch.mixed)
-      return launch(step.device, {batch.chunks.size()}, directionKernel<S, Mixed>, step, batch);
+template <class S, class T>
+void launchIn(Pass pass, const Step& step, const Batch& batch) {
+  const Grid chunks{batch.anyDense ? batch.chunks.size() : 0};
+  const auto map = [&](auto kernel) {
+    launch(step.device, chunks, kernel, step, batch,
+           step.single != nullptr ? *step.single : SingleTables{});
+  };
+  if constexpr (kLineOperandsOf<S> != 0) {
+    if (pass == Pass::kSumLines || pass == Pass::kAdvanceLines)
+      launch(step.device, chunks, linesKernel<S, T>, step, batch, pass);
   }
-  launch(step.device, {batch.chunks.size()},
-         batch.isDouble ? directionKernel<S, double> : directionKernel<S, float>, step, batch);
-}
-
-template <class S>
-void setFactors(const Step& step, const Batch& batch) {
-  launch(step.device, gridFor(batch.tensors.size()), factorKernel<S>, step, batch);
-}
-
-template <class S>
-void advance(const Step& step, const LineJob& job) {
-  launch(
-      step.device, gridFor(job.norms.size()),
-      step.hostTensors[job.tensor].isDouble() ? advanceKernel<S, double> : advanceKernel<S, float>,
-      step, job);
-}
-
-template <class S, bool kOpening>
-void updateDense(const Step& step, const Batch& batch) {
-  if constexpr (kRareStates<S> != 0) {
-    // A graph must be ready for settings that come to need the state.
-    if ((batch.absent & kRareStates<S>) != 0 && !gpuMemory().capturing(step.device))
-      return updateDense<Lean<S>, kOpening>(step, batch);
+  if constexpr (kHasDirection<S>) {
+    if (pass == Pass::kSumNorms) launch(step.device, chunks, directionKernel<S, T>, step, batch);
   }
-  if constexpr (kMayBeMixed<S>) {
-    if (batch.mixed)
-      return launch(step.device, {batch.chunks.size()}, updateKernel<S, Mixed, kOpening>, step,
-                    batch);
+  if constexpr (kHasFactor<S>) {
+    if (pass == Pass::kFactor)
+      launch(step.device, gridFor(batch.tensors.size()), factorKernel<S>, step, batch);
   }
-  launch(step.device, {batch.chunks.size()},
-         batch.isDouble ? updateKernel<S, double, kOpening> : updateKernel<S, float, kOpening>,
-         step, batch);
-}
-
-template <class S>
-void updateRows(const Step& step, const Batch& batch) {
-  forEachTableGrads(step.sparse, [&](const TableGrads& grads) {
-    launch(step.device, grads.grid(),
-           batch.isDouble ? updateRowsKernel<S, double> : updateRowsKernel<S, float>, step, batch,
-           grads);
-  });
+  if constexpr (Definition<S>::kWholeMatrix) {
+    if (pass == Pass::kOpening) map(mapKernel<S, T, true>);
+  }
+  if (pass != Pass::kUpdate) return;
+  map(mapKernel<S, T, false>);
+  if constexpr (Definition<S>::kSparse != SparseRows::kRefused) {
+    forEachTableGrads(step.sparse.first(batch.anySparse ? step.sparse.size() : 0),
+                      [&](const TableGrads& grads) {
+                        launch(step.device, grads.grid(), rowsKernel<S, T>, step, batch, grads);
+                      });
+  }
 }
 
 template <class S>
 const Stages* stagesOf() {
-  static const Stages stages = [] {
-    Stages made{.updateDense = updateDense<S, false>};
-    if constexpr (Definition<S>::kWholeMatrix) made.opening = updateDense<S, true>;
-    if constexpr (kHasDirection<S>) made.measureDirection = measureDirection<S>;
-    if constexpr (kLineOperandsOf < S >> 0) made.advance = advance<S>;
-    if constexpr (kHasFactor<S>) made.setFactors = setFactors<S>;
-    if constexpr (Definition<S>::kSparse != SparseRows::kRefused) made.updateRows = updateRows<S>;
-    return made;
-  }();
+  static const Stages stages{[](Pass pass, const Step& step, const Batch& batch) {
+    (batch.isDouble ? launchIn<S, double> : launchIn<S, float>)(pass, step, batch);
+  }};
   return &stages;
 }
 

@@ -1,7 +1,8 @@
 #include "gradstep/optimizers/mpi/ShardedOptimizer.h"
 
+#include "gradstep/optimizers/model/Model.h"
 #include "gradstep/optimizers/mpi/Buckets.h"
-#include "gradstep/optimizers/registry/Registry.h"
+#include "gradstep/optimizers/sharding/ShardedRanks.h"
 
 namespace gradstep {
 namespace detail::mpi {
@@ -37,38 +38,27 @@ class MpiTransport final : public Transport {
   Buckets buckets_;
 };
 
+std::shared_ptr<Model> modelOver(MPI_Comm communicator, FunctionRef<Algorithm()> choose,
+                                 const OptimizerOptions& options) {
+  return ShardedRanks::makeModel(std::make_unique<MpiTransport>(communicator), choose, options);
+}
+
 }  // namespace
 }  // namespace detail::mpi
 
 ShardedOptimizer::ShardedOptimizer(MPI_Comm communicator, const Algorithm& algorithm,
                                    const OptimizerOptions& options)
-    : Optimizer([&] { return algorithm; }, options,
-                std::make_unique<detail::mpi::MpiTransport>(communicator)) {}
+    : Optimizer(detail::mpi::modelOver(
+          communicator, [&] { return algorithm; }, options)) {}
 
 ShardedOptimizer::ShardedOptimizer(MPI_Comm communicator, std::string_view algorithm,
                                    double learningRate, const OptimizerOptions& options)
-    : Optimizer([&] { return Algorithm(algorithm, learningRate); }, options,
-                std::make_unique<detail::mpi::MpiTransport>(communicator)) {}
+    : Optimizer(detail::mpi::modelOver(
+          communicator, [&] { return Algorithm(algorithm, learningRate); }, options)) {}
 
 void ShardedOptimizer::broadcastValues() {
-  constexpr std::string_view kName = "ShardedOptimizer::broadcastValues";
-  detail::Registry& r = registry();
-  r.agree(kName, [&](detail::Call& /*call*/) {
-    r.checkTraining(kName);
-    r.tables.wait();
-    r.transport->prepare(r.tables.device());
-  });
-  r.sharedViews.clear();
-  for (detail::Parameter& each : r.parameters) {
-    r.sharedViews.push_back({viewOf(each.value), {.whole = true}});
-    each.sameOnAllRanks = true;
-  }
-  r.transport->share(r.sharedViews);
-  for (const auto& [name, buffer] : r.buffers.entries()) {
-    const detail::SharedView view{viewOf(buffer.matrix), {.whole = true}};
-    r.transport->share({&view, 1});
-  }
-  syncFromValues();
+  static_cast<detail::ShardedRanks&>(*model().ranks)
+      .broadcast("ShardedOptimizer::broadcastValues", model());
 }
 
 }  // namespace gradstep

@@ -75,7 +75,7 @@ inline constexpr Setting<S> kAdamSettings[]{
 inline constexpr State kAdamStates[]{
     {"m"},
     {.name = "v", .nonNegative = true, .fineBeside = "vMax"},
-    {.name = "vMax", .nonNegative = true, .onlyWith = "amsgrad", .rare = true, .fine = true}};
+    {.name = "vMax", .nonNegative = true, .onlyWith = "amsgrad", .fine = true}};
 
 template <class T>
 struct DecayedAdamRule {
@@ -105,7 +105,6 @@ struct Definition<Adam> : DefinitionBase {
   static constexpr const auto& kSettings = detail::kAdamSettings<Adam>;
   static constexpr const auto& kStates = detail::kAdamStates;
   static constexpr SparseRows kSparse = SparseRows::kLazy;
-  static constexpr bool kFusesStorage = true;
 
   template <class T>
   GRADSTEP_HD static detail::DecayedAdamRule<T> rule(const Adam& s, const StepContext& c) {

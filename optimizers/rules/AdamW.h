@@ -23,7 +23,6 @@ struct Definition<AdamW> : DefinitionBase {
   static constexpr const auto& kSettings = detail::kAdamSettings<AdamW>;
   static constexpr const auto& kStates = detail::kAdamStates;
   static constexpr SparseRows kSparse = SparseRows::kLazy;
-  static constexpr bool kFusesStorage = true;
 
   template <class T>
   GRADSTEP_HD static detail::AdamWRule<T> rule(const AdamW& s, const StepContext& c) {

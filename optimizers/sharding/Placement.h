@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "gradstep/utils/detail/Math.h"
+#include "gradstep/optimizers/storage/Blocks.h"
 
 // The sharding policy: which rank updates which elements, and keeps their state.
 namespace gradstep::detail {
@@ -15,13 +15,15 @@ struct Placement {
   bool whole = false;
   /// Of a step on it, if it is whole.
   double cost = 0;
-  /// Parts begin at multiples of this.
-  size_t grain = 1;
+  /// Parts begin where these blocks do. Blocks of a row of one are single elements.
+  BlockGrid grains{1};
+
+  size_t grainsOf(size_t count) const { return grains.blocksOf({0, count}).end; }
 
   Range partOf(size_t count, size_t rank, size_t ranks) const {
     if (whole) return {0, rank == firstRank ? count : 0};
-    const Range grains = evenPart(ceilDiv(count, grain), ranks, (rank + ranks - firstRank) % ranks);
-    return {atMost(grains.begin * grain, count), atMost(grains.end * grain, count)};
+    const Range part = evenPart(grainsOf(count), ranks, (rank + ranks - firstRank) % ranks);
+    return {grains.startOf(part.begin), grains.startOf(part.end)};
   }
 };
 
@@ -41,8 +43,8 @@ class ShardingPolicy {
 
   /// An even cut. The spare grains go round the ranks, so that over a whole model the shares differ
   /// by at most one grain, if all are of a size.
-  Placement cut(size_t grain) const {
-    return {.firstRank = grainsCut_ % loads_.size(), .grain = grain};
+  Placement cut(BlockGrid grains) const {
+    return {.firstRank = grainsCut_ % loads_.size(), .grains = grains};
   }
 
   /// The rank that has the least such work so far.
@@ -53,7 +55,7 @@ class ShardingPolicy {
 
   void add(Placement placement, size_t elements) {
     loads_[placement.firstRank] += placement.cost;
-    if (!placement.whole) grainsCut_ += ceilDiv(elements, placement.grain);
+    if (!placement.whole) grainsCut_ += placement.grainsOf(elements);
   }
 
   void remove(Placement placement) { loads_[placement.firstRank] -= placement.cost; }

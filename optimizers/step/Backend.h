@@ -1,6 +1,5 @@
 #pragma once
 
-#include "gradstep/matrix/detail/Builtin.h"
 #include "gradstep/optimizers/step/Step.h"
 #include "gradstep/utils/detail/Buffer.h"
 
@@ -30,11 +29,8 @@ class StepBackend {
  public:
   virtual ~StepBackend() = default;
 
-  virtual void step(const Step& step) const = 0;
-  /// Runs the rule of one stack alone, or of one table on the one gradient in step.sparse.
-  virtual void runRule(const Step& step, const Batch& batch) const = 0;
-  /// Advances lines by their tensor's rule, unless the step is skipped.
-  virtual void advance(const Step& step, const LineJob& job) const = 0;
+  /// Has walk() take it through the step's passes.
+  virtual void run(const Step& step) const = 0;
   /// Copies between contiguous views of one size and type.
   virtual void copyUnlessSkipped(const Step& step, const View& to, const View& from) const = 0;
   /// How many chunks a sparse tensor's rows are spread over.
@@ -47,13 +43,13 @@ class StepBackend {
   virtual void sortRows(size_t count, size_t height, RowPairs& list, RowPairs& sorted,
                         std::byte* scratch) const = 0;
 
-  /// Copies at most kMostPostedBytes from the host, in stream order.
-  virtual void post(Device device, void* to, const void* from, size_t bytes) const = 0;
+  /// Copies at most kMostUploadBytes from the host, in stream order.
+  virtual void uploadAsync(Device device, void* to, const void* from, size_t bytes) const = 0;
   /// Gives entries on the device the gradients of their copies on the host, in stream order.
-  virtual void postGradients(Device device, TensorEntry* to,
-                             std::span<const TensorEntry> from) const = 0;
+  virtual void uploadGradients(Device device, TensorEntry* to,
+                               std::span<const TensorEntry> from) const = 0;
 
-  static constexpr size_t kMostPostedBytes = 1024;
+  static constexpr size_t kMostUploadBytes = 1536;
 };
 
 const StepBackend& cpuStepBackend();
@@ -63,14 +59,11 @@ inline const StepBackend& stepBackendOf(Device device) {
   return device.isGpu() ? gpuStepBackend() : cpuStepBackend();
 }
 
-/// The launcher for an op in updates/Ops.h.
-GpuLauncher ruleLauncher(std::type_index rule);
-
 /// Large enough that starting on a chunk costs nothing, small enough to share out evenly.
 inline constexpr size_t kChunkSize = 8192;
 
 inline size_t chunksOf(const TensorEntry& tensor) {
-  return tensor.sparse ? stepBackendOf(tensor.value.device).sparseChunks()
+  return tensor.sparse ? stepBackendOf(tensor.value().device).sparseChunks()
                        : ceilDiv(tensor.range.size(), tensor.chunkSize);
 }
 

@@ -4,7 +4,7 @@
 #include "gradstep/optimizers/LossScaler.h"
 #include "gradstep/optimizers/Schedule.h"
 #include "gradstep/optimizers/algorithm/Declaration.h"
-#include "gradstep/optimizers/step/Storage.h"
+#include "gradstep/optimizers/storage/Summary.h"
 
 // What the tables hold. They live on the tensors' device, and the device itself advances them, so
 // a step never waits for the host and a captured one can be replayed.
@@ -33,7 +33,7 @@ struct Clock {
 struct Plan {
   uint64_t call = 0;
   double gradNorm = 0;
-  /// Of the gradients, for their norms; NaN if none are taken.
+  /// The loss scale, which the reported norms are divided by; NaN if none are taken.
   double divisor = 1;
   /// Unscales and clips.
   WideScale<double> gradScale{};
@@ -49,7 +49,7 @@ struct GroupEntry {
     alignas(double) char bytes[Algorithm::kMostSettingsBytes]{};
 
     static Settings of(const Algorithm& algorithm) {
-      Settings settings{algorithm.learningRate(), decayOf(algorithm),
+      Settings settings{settingOf(algorithm, Role::kRate), decayOf(algorithm),
                         settingOf(algorithm, Role::kMaximize) != 0};
       std::memcpy(settings.bytes, algorithm.data(), algorithm.declaration().settingsBytes);
       return settings;
@@ -63,13 +63,13 @@ struct GroupEntry {
     }
   };
 
-  struct Course {
+  struct DeviceSchedule {
     Curve curve{};
     const double* table = nullptr;
   };
 
   Settings settings{};
-  Course schedule{};
+  DeviceSchedule schedule{};
   /// Of the latest step, with the schedule's factor.
   double rate = kNan<double>;
 };
@@ -83,14 +83,8 @@ struct TensorRecord {
   double factor = 0;
 };
 
-/// An operand whose element 0 is element `first` of a view.
-struct Source {
-  const View& view;
-  size_t first;
-};
-
 /// How a tensor's elements, in row order, make up rows and columns: as `count` matrices.
-struct Slabs {
+struct BatchedShape {
   size_t count = 1;
   size_t height = 0;
   size_t width = 0;
@@ -110,55 +104,59 @@ struct TensorEntry {
   size_t chunkSize = 0;
   /// The dense work of the tensors before it, by which threads divide a step.
   size_t workBefore = 0;
-  /// The elements of `value` that this process updates. The gradient, the master copy and the
-  /// state hold these alone.
+  /// The elements that this process updates.
   Range range{};
   uint32_t slot = 0;
   uint32_t group = 0;
-  /// Matrices that a whole-matrix stage takes together share a number, from 1.
+  /// Matrices that are transformed together share a number, from 1.
   uint32_t stack = 0;
   NormSet norms = 0;
   bool hasGrad = true;
   bool sparse = false;
-  Storage storage = Storage::kPlain;
-  /// Whether it is dense, and its state's storage is another than the mode's own.
-  bool mixed = false;
-  /// Bit i is set if state i is not kept.
-  uint8_t absent = 0;
-  /// And here, if it is never negative.
-  uint8_t nonNegative = 0;
-
-  /// A GPU only compares it.
+  /// A host pointer, which the device uses only as an id.
   const Declaration* algorithm = nullptr;
   Options options{};
   uint64_t noiseKey = 0;
-  View value{};
-  View grad{};
-  /// A view without data stands for a master copy or a state that is not kept.
-  View master{};
-  View state[kMostStates]{};
+  /// Those of its 8-bit state. Chunks begin where a block does.
+  BlockGrid blocks{};
+  /// Only the host's is kept up to date.
+  OperandSummary summary{};
+
+  /// The rule's: the value, whose view is of the whole tensor, the gradient, and the state.
+  Operand operands[kMostOperands]{};
   void* scalars[kMostStates]{};  ///< the state per tensor
   /// The state per row and per column, in the arithmetic type. Lines.h has the order for a rule.
   void* lines[kMostStates]{};
-  Slabs slabs{};
-  void* average = nullptr;      ///< in the arithmetic type, if one is kept
+  BatchedShape shape{};
+  void* average = nullptr;      ///< of `range`, in the arithmetic type, if one is kept
   int64_t* lastStep = nullptr;  ///< the tensor's age when each row was last touched, or 0
 
-  GRADSTEP_HD bool isDouble() const { return value.type == ElementType::kDouble; }
-  GRADSTEP_HD bool isSigned(size_t index) const { return (nonNegative >> index & 1U) == 0; }
+  GRADSTEP_HD const View& value() const { return operands[kValue].view; }
+  GRADSTEP_HD const Operand& grad() const { return operands[kGrad]; }
+  GRADSTEP_HD bool isDouble() const { return value().type == ElementType::kDouble; }
 
-  /// What an update starts from: the master copy if there is one, and otherwise the value.
-  GRADSTEP_HD Source weights() const {
-    const bool hasMaster = master.data != nullptr;
-    return {hasMaster ? master : value, hasMaster ? 0 : range.begin};
+  GRADSTEP_HD Operand averageOperand() const {
+    return {rowView(average, range.size(), arithmeticType(value().type), value().device),
+            range.begin};
   }
 
-  /// The elements of a dense chunk, counted from range.begin.
-  GRADSTEP_HD Range elementsOf(size_t chunk) const {
-    const size_t begin = (chunk - chunks.begin) * chunkSize;
-    return {begin, atMost(begin + chunkSize, range.size())};
+  /// The first element of a dense chunk; past the last chunk, the end of the range.
+  GRADSTEP_HD size_t startOf(size_t chunk) const {
+    const size_t index = range.begin + (chunk - chunks.begin) * chunkSize;
+    return index < range.end ? blocks.roundDown(index) : range.end;
+  }
+  GRADSTEP_HD Range elementsOf(Range some) const {
+    return {startOf(some.begin), startOf(some.end)};
+  }
+  GRADSTEP_HD Range elementsOf(size_t chunk) const { return elementsOf({chunk, chunk + 1}); }
+
+  /// The part of `count` jobs, such as lines, that falls to some of its chunks.
+  GRADSTEP_HD Range shareOf(size_t count, Range some) const {
+    return {(some.begin - chunks.begin) * count / chunks.size(),
+            (some.end - chunks.begin) * count / chunks.size()};
   }
 
+  void summarize() { summary = OperandSummary::of({operands, algorithm->operands}); }
   bool hasDenseWork() const { return !sparse && (hasGrad || average != nullptr); }
 
   /// A fixed charge stands for the cost of starting on a tensor.

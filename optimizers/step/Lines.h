@@ -1,75 +1,94 @@
 #pragma once
 
+#include "gradstep/matrix/detail/Reducers.h"
 #include "gradstep/optimizers/step/Entries.h"
 
-// The stage of an algorithm whose rule has state per row, and perhaps per column. The gradient's
-// norm along each line advances that line's state, and the rule is then handed its element's.
+// State per row and per column, for both devices. The mean of the squared gradient along a line
+// advances the line's state, and the rule is then handed its row's and its column's.
 namespace gradstep::detail {
 
-struct Step;
+/// The places in TensorEntry::lines. The last two are scratch memory: the sum of each matrix's
+/// state per row, and the sums of the segments of long lines.
+enum LineArray : size_t { kRowStates, kColumnStates, kRowSums, kSegmentSums };
 
-/// The places in TensorEntry::lines. A vector has only columns. The sums, of each slab's state per
-/// row, are made afresh in every step, and only where there are columns.
-inline constexpr size_t kRowStates = 0;
-inline constexpr size_t kColumnStates = 1;
-inline constexpr size_t kRowSums = 2;
-
-/// What a rule is handed. Rows and columns are counted through all slabs.
+/// All rows, or all columns, of a tensor. A long line is summed in segments, so that many threads
+/// can share it and float loses few digits.
 template <class T>
-class Lines {
- public:
-  GRADSTEP_HD explicit Lines(const TensorEntry& tensor)
-      : rows_(static_cast<const T*>(tensor.lines[kRowStates])),
-        columns_(static_cast<const T*>(tensor.lines[kColumnStates])),
-        sums_(static_cast<const T*>(tensor.lines[kRowSums])),
-        share_(1 / T(tensor.slabs.height)) {}
+struct Lines {
+  static constexpr size_t kRowSegment = 1024;
+  static constexpr size_t kColumnSegment = 128;
 
-  template <class Rule>
-  GRADSTEP_HD T ofRow(const Rule& rule, size_t row, size_t slab) const {
-    if (rows_ == nullptr) return 1;
-    return rule.ofRow(rows_[row], sums_ == nullptr ? 0 : share_ * sums_[slab]);
+  Axis axis;
+  size_t segmentLength;
+  /// Null if the tensor has no such state.
+  T* states;
+  /// Of all lines' first segments, then of their second, and so on.
+  T* sums;
+
+  GRADSTEP_HD static Lines rowsOf(const TensorEntry& tensor) {
+    const auto [count, height, width] = tensor.shape;
+    return {{count * height, width, 1},
+            kRowSegment,
+            static_cast<T*>(tensor.lines[kRowStates]),
+            static_cast<T*>(tensor.lines[kSegmentSums])};
   }
 
-  GRADSTEP_HD const T* columns() const { return columns_; }
+  GRADSTEP_HD static Lines columnsOf(const TensorEntry& tensor) {
+    const auto [count, height, width] = tensor.shape;
+    const Lines rows = rowsOf(tensor);
+    return {{count, height, width},
+            kColumnSegment,
+            static_cast<T*>(tensor.lines[kColumnStates]),
+            rows.sums + rows.sumCount()};
+  }
 
- private:
-  const T* rows_;
-  const T* columns_;
-  const T* sums_;
-  T share_;
+  GRADSTEP_HD size_t count() const { return states == nullptr ? 0 : axis.slices(); }
+  GRADSTEP_HD size_t segments() const { return ceilDiv(axis.length, segmentLength); }
+  /// Its places along a line.
+  GRADSTEP_HD Range segment(size_t index) const {
+    return {index * segmentLength, atMost((index + 1) * segmentLength, axis.length)};
+  }
+  /// A line of one segment needs none: its state is advanced as soon as it has been summed.
+  GRADSTEP_HD size_t sumCount() const { return segments() > 1 ? segments() * count() : 0; }
+
+  /// For MeanSquare.
+  GRADSTEP_HD T weight() const { return 1 / std::sqrt(T(axis.length)); }
+
+  GRADSTEP_HD T meanSquareOf(size_t line) const {
+    double total = 0;
+    for (size_t i = line; i < sumCount(); i += count()) total += sums[i];
+    return T(total);
+  }
 };
 
-/// Turns the norm of a line into its root mean square. 0 for an empty line.
-template <class T>
-GRADSTEP_HD T inverseRootOf(size_t length) {
-  return divideOrZero(T{1}, std::sqrt(T(length)));
+/// The length of TensorEntry::lines[kSegmentSums].
+inline size_t segmentSumsOf(TensorEntry tensor) {
+  const size_t ofRows = Lines<float>::rowsOf(tensor).sumCount();
+  tensor.lines[kRowStates] = nullptr;  // so that the columns' sums come first
+  return ofRows + Lines<float>::columnsOf(tensor).sumCount();
 }
 
-/// Advances one line's state, from the norm of the gradient as it was given.
-template <class Rule, class T>
-struct AdvanceLine {
-  Rule rule;
+/// A reducer for the mean square of the gradient as the rule sees it. Each element is weighted
+/// before it is squared, so the sum overflows only if the mean does.
+template <class T>
+struct MeanSquare {
+  using Total = T;
   WideScale<T> scale;
-  T toMean;
+  T weight;
 
-  GRADSTEP_HD void operator()(T& state, T norm) const {
-    const T rootMeanSquare = scale(toMean * norm);
-    rule.advance(state, rootMeanSquare * rootMeanSquare);
+  GRADSTEP_HD static T identity() { return 0; }
+  GRADSTEP_HD static T combine(T a, T b) { return a + b; }
+  GRADSTEP_HD T term(T g, T /*unused*/) const {
+    const T x = scale(g) * weight;
+    return x * x;
   }
 };
 
-/// All the rows, or all the columns, of one tensor.
-struct LineJob {
-  size_t tensor;
-  void* states;
-  View norms;
-  size_t length;
-};
-
-/// Of the workspace that the norms pass through.
-size_t lineBytes(const TensorEntry& tensor);
-
-/// Advances the lines of the dense tensors among these. A table's rows advance as they are met.
-void advanceLines(const Step& step, Range tensors);
+/// What a rule's ofRow() is given beside the state of a row of that matrix.
+template <class T>
+GRADSTEP_HD T meanOfRows(const TensorEntry& tensor, size_t matrix) {
+  const T* const sums = static_cast<const T*>(tensor.lines[kRowSums]);
+  return sums == nullptr ? 0 : sums[matrix] / T(tensor.shape.height);
+}
 
 }  // namespace gradstep::detail

@@ -39,23 +39,21 @@ GRADSTEP_HD inline void decide(const Step& step, const SumSquares& gradients) {
   clock.startingSteps = 0;
 }
 
-/// Sets the rates of the groups, and counts the step for the tensors, from `first` on by `stride`.
-GRADSTEP_HD inline void announce(const Step& step, size_t first, size_t stride) {
-  const Plan plan = *step.plan;
-  const int64_t counted = plan.skipped ? 0 : 1;
-  for (size_t i = first; i < step.groupCount; i += stride) {
-    GroupEntry& group = step.groups[i];
-    group.rate = group.settings.learningRate *
-                 group.schedule.curve.at(step.clock->steps - counted, group.schedule.table);
-  }
-  for (size_t i = first; i < step.tensorCount; i += stride) {
-    const TensorEntry& tensor = step.tensors[i];
-    TensorRecord& record = step.records[tensor.slot];
-    record.gradNorm = step.request.takeNorm ? step.ofTensors(kGradientNorm)[i].norm() / plan.divisor
-                                            : kNan<double>;
-    record.steps += tensor.hasGrad ? counted : 0;
-    record.age += tensor.hasGrad ? counted : 0;
-  }
+GRADSTEP_HD inline void setRate(const Step& step, size_t index) {
+  GroupEntry& group = step.groups[index];
+  const int64_t before = step.clock->steps - (step.plan->skipped ? 0 : 1);
+  group.rate = group.settings.learningRate * group.schedule.curve.at(before, group.schedule.table);
+}
+
+GRADSTEP_HD inline void countStep(const Step& step, size_t index) {
+  const TensorEntry& tensor = step.tensors[index];
+  TensorRecord& record = step.records[tensor.slot];
+  const int64_t counted = tensor.hasGrad && !step.plan->skipped ? 1 : 0;
+  record.gradNorm = step.request.takeNorm
+                        ? step.ofTensors(kGradientNorm)[index].norm() / step.plan->divisor
+                        : kNan<double>;
+  record.steps += counted;
+  record.age += counted;
 }
 
 }  // namespace gradstep::detail

@@ -1,8 +1,11 @@
 #include "gradstep/optimizers/step/RowList.h"
 
+#include "gradstep/matrix/detail/Checks.h"
+
 namespace gradstep::detail {
 
 void RowList::put(std::string_view function, size_t kept, const View& indices) {
+  checkIndices(function, indices.type);
   const size_t added = indices.size();
   if (indices.device.isGpu() && indices.device != device()) {
     fail(function,

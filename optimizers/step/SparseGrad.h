@@ -30,10 +30,6 @@ struct SparseGrad {
     return {entry, end};
   }
 
-  GRADSTEP_HD Range entriesOf(const TensorEntry& table, size_t chunk) const {
-    return evenPart(count, table.chunks.size(), chunk - table.chunks.begin);
-  }
-
   /// The first element of an entry's row in `grad`.
   GRADSTEP_HD size_t sourceOf(size_t entry) const {
     return static_cast<size_t>(order[entry]) * grad.width;

@@ -5,11 +5,13 @@
 #include "gradstep/optimizers/algorithm/Traits.h"
 #include "gradstep/optimizers/step/Lines.h"
 #include "gradstep/optimizers/step/SparseGrad.h"
+#include "gradstep/optimizers/storage/Noise.h"
+#include "gradstep/utils/detail/FunctionRef.h"
 
-// One step, for both devices: the order of its passes, and all that they decide.
+// One step as its passes see it, on both devices. Walk.h has their order.
 namespace gradstep::detail {
 
-class Transport;
+struct SingleTables;
 
 /// StepOptions, checked.
 struct StepRequest {
@@ -20,30 +22,28 @@ struct StepRequest {
   double lossScale = 1;
 };
 
-/// The tensors of one algorithm and arithmetic type, mixed or not, which one kernel serves. Those
-/// of other batches may lie among them.
+/// The tensors of one algorithm and arithmetic type, which one kernel serves. Those of other
+/// batches may lie among them. A *stack* is a batch of matrices of one shape that are transformed
+/// together.
 struct Batch {
   const Declaration* algorithm;
   bool isDouble;
-  bool mixed;
   Range tensors;
   Range chunks;
   bool anyDense;
   bool anySparse;
-  /// Bit i is set if none of them keeps state i.
-  uint8_t absent;
   size_t count = 1;
-  /// If not 0, it is only the tensors with this TensorEntry::stack.
+  /// If not 0, the batch is the tensors with this TensorEntry::stack.
   uint32_t stack = 0;
 
   static Batch of(const TensorEntry& tensor, size_t index) {
-    return {tensor.algorithm, tensor.isDouble(), tensor.mixed,  {index, index + 1},
-            tensor.chunks,    !tensor.sparse,    tensor.sparse, tensor.absent};
+    return {tensor.algorithm, tensor.isDouble(), {index, index + 1},
+            tensor.chunks,    !tensor.sparse,    tensor.sparse};
   }
 
   GRADSTEP_HD bool holds(const TensorEntry& tensor) const {
     return tensor.algorithm == algorithm && tensor.isDouble() == isDouble &&
-           tensor.mixed == mixed && (stack == 0 || tensor.stack == stack);
+           (stack == 0 || tensor.stack == stack);
   }
 
   /// Takes in a later tensor.
@@ -51,16 +51,15 @@ struct Batch {
     tensors.end = index + 1;
     chunks.end = tensor.chunks.end;
     (tensor.sparse ? anySparse : anyDense) = true;
-    absent &= tensor.absent;
     ++count;
   }
 };
 
-/// Norms are taken before the plan, for the clip, or after it, for factors.
-enum class Measuring { kForPlan, kForFactors };
-
-/// Why a rule is run.
-enum class Purpose { kUpdate, kCatchUp, kOpening };
+enum class Purpose {
+  kStep,     ///< Optimizer::step
+  kSingle,   ///< an *Apply function, whose plan the host has made
+  kCatchUp,  ///< a table's rule makes up the idle steps of some rows
+};
 
 /// The gradient's, the value's and the direction's.
 inline constexpr size_t kNormCount = 3;
@@ -77,8 +76,13 @@ GRADSTEP_HD void forEachNorm(NormSet norms, const Body& body) {
 struct Step {
   Device device{};
   StepRequest request{};
-  Purpose purpose = Purpose::kUpdate;
+  Purpose purpose = Purpose::kStep;
   uint64_t call = 0;  ///< counts calls of step(), to tell their reports apart
+  /// Of all its algorithms together.
+  PassList passes{};
+  NormSet norms = 0;
+  /// Whether any tensor has a moving average.
+  bool averages = false;
 
   // On the device.
   Clock* clock = nullptr;
@@ -91,58 +95,40 @@ struct Step {
   size_t chunkCount = 0;
   SumSquares* chunkSums = nullptr;   ///< kNormCount rows of chunkCount
   SumSquares* tensorSums = nullptr;  ///< kNormCount rows of tensorCount
-  void* workspace = nullptr;
 
   // On the host.
+  std::span<const GroupEntry::Settings> hostGroups{};
   std::span<const TensorEntry> hostTensors{};
   std::span<const Batch> batches{};
-  std::span<const Batch> stacks{};       ///< of the tensors that have a whole-matrix stage
+  std::span<const Batch> stacks{};
   std::span<const SparseGrad> sparse{};  ///< one per sparse tensor
-  Transport* transport = nullptr;        ///< null in a single process
+  /// If not null, the tables are these, and have not been copied to the device.
+  const SingleTables* single = nullptr;
+  /// If processes share the tensors: replaces a row of doubles by its sum over them.
+  const FunctionRef<void(const View&)>* addUp = nullptr;
 
   GRADSTEP_HD SumSquares* ofChunks(NormSet norm) const { return chunkSums + norm / 2 * chunkCount; }
   GRADSTEP_HD SumSquares* ofTensors(NormSet norm) const {
     return tensorSums + norm / 2 * tensorCount;
   }
 
-  /// Which of the norms that an algorithm asks for are taken in this pass.
-  GRADSTEP_HD NormSet taken(NormSet asked, Measuring when) const {
+  /// Which norms that pass takes, for an algorithm that declares `asked`.
+  GRADSTEP_HD NormSet normsIn(Pass pass, NormSet asked) const {
     const NormSet early = request.takeNorm ? kGradientNorm : 0;
-    return when == Measuring::kForPlan ? early : asked & ~early;
+    return pass == Pass::kSumGradients ? early : asked & ~early;
   }
 
-  GRADSTEP_HD NormSet taken(const TensorEntry& tensor, Measuring when) const {
-    return tensor.hasGrad ? taken(tensor.norms, when) : 0;
-  }
-
-  /// The same over all tensors.
-  NormSet taken(Measuring when) const {
-    NormSet asked = 0;
-    for (const Batch& batch : batches) asked |= batch.algorithm->norms;
-    return taken(asked, when);
+  GRADSTEP_HD NormSet normsIn(Pass pass, const TensorEntry& tensor) const {
+    return tensor.hasGrad ? normsIn(pass, tensor.norms) : 0;
   }
 
   /// The chunks whose sums make up a tensor's: none, if this pass has not taken that norm of it.
-  GRADSTEP_HD Range measuredChunks(const TensorEntry& tensor, NormSet norm, Measuring when) const {
-    return (taken(tensor, when) & norm) != 0 ? tensor.chunks : Range{};
-  }
-
-  bool anyFactor() const {
-    return countIf(batches, [](const Batch& batch) { return batch.algorithm->hasFactor; }) > 0;
-  }
-
-  bool anyDenseLines() const {
-    return countIf(batches, [](const Batch& batch) {
-             return batch.anyDense && batch.algorithm->lineOperands > 0;
-           }) > 0;
+  GRADSTEP_HD Range summedChunks(Pass pass, const TensorEntry& tensor, NormSet norm) const {
+    return (normsIn(pass, tensor) & norm) != 0 ? tensor.chunks : Range{};
   }
 
   /// Whether rules run. If not, the passes after the plan only zero the gradients, if asked to.
-  GRADSTEP_HD bool updates() const { return purpose == Purpose::kCatchUp || !plan->skipped; }
-
-  GRADSTEP_HD bool averages(const TensorEntry& tensor) const {
-    return purpose == Purpose::kUpdate && tensor.average != nullptr;
-  }
+  GRADSTEP_HD bool updates() const { return purpose != Purpose::kStep || !plan->skipped; }
 
   GRADSTEP_HD StepContext contextOf(const TensorEntry& tensor) const {
     const GroupEntry& group = groups[tensor.group];
@@ -164,7 +150,7 @@ struct Step {
     return scale;
   }
 
-  GRADSTEP_HD RoundingNoise noiseOf(const TensorEntry& tensor) const {
+  GRADSTEP_HD Noise noiseOf(const TensorEntry& tensor) const {
     return {clock->seed, tensor.noiseKey, clock->steps};
   }
 
@@ -184,34 +170,26 @@ struct Step {
   }
 };
 
-/// Adds up each tensor's sums over the processes that share it.
-void addUpOverRanks(const Step& step, NormSet norms);
+/// The tables of a step on one tensor, outside any optimizer.
+struct SingleTables {
+  Clock clock{};
+  Plan plan{};
+  GroupEntry group{};
+  TensorEntry tensor{};
+  TensorRecord record{};
 
-/// Has a table's rule make up the idle steps of these rows.
-void catchUpRows(Step step, const SparseGrad& rows);
-
-/// Runs a step through one device's `passes`. Tensors with a whole-matrix stage are measured, but
-/// their update is left to stepStack().
-template <class Passes>
-void takeStep(const Step& step, const Passes& passes) {
-  const auto measure = [&](Range tensors, Measuring when) {
-    const NormSet norms = step.taken(when);
-    if (norms == 0) return;
-    passes.measure(tensors, when);
-    if (step.transport != nullptr) addUpOverRanks(step, norms);
-  };
-  measure({0, step.tensorCount}, Measuring::kForPlan);
-  passes.plan();
-  for (Range wave{0, 0}; wave.end < step.tensorCount;) {
-    wave = passes.waveFrom(wave.end);
-    if (step.anyDenseLines()) advanceLines(step, wave);
-    measure(wave, Measuring::kForFactors);
-    if (step.anyFactor()) passes.setFactors(wave);
-    passes.update(wave);
+  /// Makes the step use the tables at that address, which may be on any device.
+  GRADSTEP_HD static void bind(Step& step, const SingleTables* address) {
+    auto* const tables = const_cast<SingleTables*>(address);
+    step.clock = &tables->clock;
+    step.plan = &tables->plan;
+    step.groups = &tables->group;
+    step.tensors = &tables->tensor;
+    step.records = &tables->record;
   }
-}
+};
 
-/// The factor stage: turns a tensor's norms into its factor, and advances its state per tensor.
+/// Pass::kFactor on one tensor: turns its norms into its factor, and advances its state per tensor.
 template <class S, size_t... kScalar>
 GRADSTEP_HD void setFactor(const Step& step, size_t index,
                            std::index_sequence<kScalar...> /*all*/) {
@@ -223,16 +201,12 @@ GRADSTEP_HD void setFactor(const Step& step, size_t index,
   };
   [[maybe_unused]] const auto stored = [&](size_t k) {
     const bool isDouble = (kDoubleScalars<S> >> k & 1U) != 0 || tensor.isDouble();
-    return View{tensor.scalars[k],
-                1,
-                1,
-                1,
-                step.device,
-                isDouble ? ElementType::kDouble : ElementType::kFloat};
+    return rowView(tensor.scalars[k], 1, isDouble ? ElementType::kDouble : ElementType::kFloat,
+                   step.device);
   };
   const TensorNorms norms{step.plan->gradScale(norm(kGradientNorm)), norm(kValueNorm),
                           norm(kDirectionNorm),
-                          std::sqrt(static_cast<double>(tensor.value.size()))};
+                          std::sqrt(static_cast<double>(tensor.value().size()))};
   [[maybe_unused]] double scalars[kMostStates]{stored(kScalar).template load<double>(0)...};
   const StepContext context = step.contextOf(tensor);
   step.records[tensor.slot].factor =

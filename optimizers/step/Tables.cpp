@@ -12,26 +12,36 @@ Tables::Tables(std::string_view function, Device device)
       arrays_{Buffer<GroupEntry>(device), Buffer<TensorEntry>(device), Buffer<TensorRecord>(device),
               Buffer<SumSquares>(device), Buffer<SumSquares>(device)} {}
 
-void Tables::reserve(std::string_view function, const Room& room) {
-  makeRoom(scheduleTables_, room.groups);
-  makeRoom(batches_, 3 * room.groups);
-  makeRoom(stacks_, room.workBytes > 0 ? room.slots : 0);
+Tables Tables::emptyOn(std::string_view function, Device device) const {
+  Tables other(function, device);
+  other.setClock(clock());
+  other.hasScaler_ = hasScaler_;
+  other.calls_ = calls_;
+  return other;
+}
+
+void Tables::reserve(std::string_view function, const Capacity& needed) {
+  makeRoom(hostGroups_, needed.groups);
+  makeRoom(scheduleTables_, needed.groups);
+  makeRoom(batches_, 2 * needed.groups);
+  makeRoom(stacks_, needed.workBytes > 0 ? needed.slots : 0);
   Arrays grown = arrays_;
-  grown.groups.reserve(function, room.groups);
-  grown.tensors.reserve(function, room.slots);
-  grown.records.reserve(function, room.slots);
-  grown.tensorSums.reserve(function, kNormCount * room.slots);
-  grown.chunkSums.reserve(function, kNormCount * room.chunks);
-  if (room.workBytes > grown.workspace.capacity()) {
-    grown.workspace = Buffer<std::byte>::of(function, device(), room.workBytes);
+  grown.groups.reserve(function, needed.groups);
+  grown.tensors.reserve(function, needed.slots);
+  grown.records.reserve(function, needed.slots);
+  grown.tensorSums.reserve(function, kNormCount * needed.slots);
+  grown.chunkSums.reserve(function, kNormCount * needed.chunks);
+  if (needed.workBytes > grown.workspace.capacity()) {
+    grown.workspace = Buffer<std::byte>::of(function, device(), needed.workBytes);
   }
   if (!device().isGpu()) {
     grown.hostTensors = grown.tensors;
     grown.hostRecords = grown.records;
   }
-  grown.hostTensors.reserve(function, room.slots);
-  grown.hostRecords.reserve(function, room.slots);
+  grown.hostTensors.reserve(function, needed.slots);
+  grown.hostRecords.reserve(function, needed.slots);
   arrays_ = std::move(grown);
+  slots_ = atLeast(slots_, needed.slots);
 }
 
 Tables::PlacedSchedule Tables::place(std::string_view function, const Schedule& schedule) const {
@@ -42,30 +52,42 @@ Tables::PlacedSchedule Tables::place(std::string_view function, const Schedule& 
 }
 
 void Tables::addGroup(const Algorithm& algorithm, const PlacedSchedule& schedule) {
-  post(arrays_.groups.data()[scheduleTables_.size()],
-       {GroupEntry::Settings::of(algorithm), {schedule.curve, schedule.table.data()}});
+  hostGroups_.push_back(GroupEntry::Settings::of(algorithm));
+  uploadAsync(arrays_.groups.data()[scheduleTables_.size()],
+              {hostGroups_.back(), {schedule.curve, schedule.table.data()}});
   scheduleTables_.push_back(schedule.table);
 }
 
 void Tables::setSettings(size_t group, const Algorithm& algorithm) {
-  post(arrays_.groups.data()[group].settings, GroupEntry::Settings::of(algorithm));
+  hostGroups_[group] = GroupEntry::Settings::of(algorithm);
+  uploadAsync(arrays_.groups.data()[group].settings, hostGroups_[group]);
 }
 
 void Tables::setSchedule(size_t group, const PlacedSchedule& schedule) {
-  post(arrays_.groups.data()[group].schedule, {schedule.curve, schedule.table.data()});
+  uploadAsync(arrays_.groups.data()[group].schedule, {schedule.curve, schedule.table.data()});
   // Otherwise the old factors stay: freeing them would wait, and during a capture the device still
   // points to them.
   if (schedule.table.data() != nullptr) scheduleTables_[group] = schedule.table;
 }
 
+void Tables::setAllSteps(int64_t steps) {
+  Clock now = clock();
+  now.steps = now.startingSteps = steps;
+  setClock(now);
+  const std::span records = readRecords();
+  for (TensorRecord& record : records) record.steps = steps;
+  writeRecords(records);
+}
+
 void Tables::setOptions(size_t tensor, const TensorEntry::Options& options) {
-  post(arrays_.tensors.data()[tensor].options, options);
+  uploadAsync(arrays_.tensors.data()[tensor].options, options);
   hostTensors()[tensor].options = options;
 }
 
 void Tables::setGradient(size_t tensor, const View& grad, bool present) {
   TensorEntry& entry = hostTensors()[tensor];
-  entry.grad = grad;
+  entry.operands[kGrad].view = grad;
+  entry.summarize();
   if (entry.hasGrad != present) {
     entry.hasGrad = present;
     workChanged_ = true;
@@ -96,10 +118,7 @@ void Tables::stack(TensorEntry& tensor, size_t index) {
     last->stack = static_cast<uint32_t>(stacks_.size());
   }
   tensor.stack = last->stack;
-  const ElementType type = arithmeticType(tensor.value.type);
-  const size_t size = tensor.range.size();
-  tensor.state[tensor.algorithm->operands - 1] = rowView(
-      arrays_.workspace.data() + (last->count - 1) * size * sizeOf(type), size, type, device());
+  bindWorkspace(tensor, arrays_.workspace.data(), last->count - 1);
 }
 
 size_t Tables::append(TensorEntry tensor) {
@@ -109,6 +128,7 @@ size_t Tables::append(TensorEntry tensor) {
   tensor.chunks = {firstChunk, firstChunk + chunksOf(tensor)};
   tensor.workBefore = before != nullptr ? before->workAfter() : 0;
   if (tensor.algorithm->wholeMatrix != nullptr && tensor.range.size() > 0) stack(tensor, index);
+  tensor.summarize();
   hostTensors()[index] = tensor;
 
   const auto batch = std::find_if(batches_.begin(), batches_.end(),
@@ -130,8 +150,8 @@ void Tables::setRecord(size_t slot, const TensorRecord& record) {
   arrays_.records.write(slot, {&record, 1});
 }
 
-std::span<TensorRecord> Tables::readRecords(size_t slots) const {
-  const std::span records(arrays_.hostRecords.data(), slots);
+std::span<TensorRecord> Tables::readRecords() const {
+  const std::span records(arrays_.hostRecords.data(), slots_);
   wait();
   arrays_.records.read(0, records);
   return records;
@@ -143,11 +163,12 @@ AnyMatrix Tables::lossScaleMatrix() const {
   return {view, clock_.block()};
 }
 
-std::shared_ptr<const Plan> Tables::planOf(uint64_t call) const {
-  return {plans_.block(), plans_.data() + call % kPlansKept};
+std::shared_ptr<const Plan> Tables::latestPlan() const {
+  return {plans_.block(), plans_.data() + calls_ % kPlansKept};
 }
 
 void Tables::beginStep() {
+  ++calls_;
   if (std::exchange(workChanged_, false)) {
     const std::span all = hostTensors();
     for (size_t i = 1; i < all.size(); ++i) all[i].workBefore = all[i - 1].workAfter();
@@ -157,16 +178,24 @@ void Tables::beginStep() {
   everCaptured_ = everCaptured_ || memoryOf(device()).capturing(device());
   const Range stale = everCaptured_ ? Range{0, tensorCount_} : rebound_;
   if (stale.size() == 0) return;
-  stepBackendOf(device()).postGradients(device(), arrays_.tensors.data() + stale.begin,
-                                        hostTensors().subspan(stale.begin, stale.size()));
+  stepBackendOf(device()).uploadGradients(device(), arrays_.tensors.data() + stale.begin,
+                                          hostTensors().subspan(stale.begin, stale.size()));
   rebound_ = {};
 }
 
-Step Tables::step(uint64_t call) const {
+Step Tables::step() const {
+  PassList passes;
+  NormSet norms = 0;
+  for (const Batch& batch : batches_) {
+    passes.add(batch.algorithm->passes);
+    norms |= batch.algorithm->norms;
+  }
   return {.device = device(),
-          .call = call,
+          .call = calls_,
+          .passes = passes,
+          .norms = norms,
           .clock = clock_.data(),
-          .plan = plans_.data() + call % kPlansKept,
+          .plan = plans_.data() + calls_ % kPlansKept,
           .groups = arrays_.groups.data(),
           .groupCount = scheduleTables_.size(),
           .tensors = arrays_.tensors.data(),
@@ -175,7 +204,7 @@ Step Tables::step(uint64_t call) const {
           .chunkCount = tensorCount_ == 0 ? 0 : hostTensors().back().chunks.end,
           .chunkSums = arrays_.chunkSums.data(),
           .tensorSums = arrays_.tensorSums.data(),
-          .workspace = arrays_.workspace.data(),
+          .hostGroups = hostGroups_,
           .hostTensors = hostTensors(),
           .batches = batches_,
           .stacks = stacks_};

@@ -16,12 +16,11 @@ class Tables {
   /// How many steps' plans a GPU holds for their reports.
   static constexpr size_t kPlansKept = 64;
 
-  struct Room {
+  struct Capacity {
     size_t groups = 0;
     size_t slots = 0;
     size_t chunks = 0;
-    /// Of the one workspace that whole-matrix stages and lines take turns in. Entries point into
-    /// it.
+    /// Of the one workspace that stacks take turns in. Entries point into it.
     size_t workBytes = 0;
   };
 
@@ -32,12 +31,14 @@ class Tables {
   };
 
   Tables(std::string_view function, Device device);
+  /// Tables on another device with the same clock, and as yet no groups or tensors.
+  Tables emptyOn(std::string_view function, Device device) const;
 
   Device device() const { return clock_.device(); }
   /// Waits for the work on all of the device's streams.
   void wait() const { memoryOf(device()).wait(device()); }
   /// Grows all arrays or none, since a captured graph must not be left with some of the old ones.
-  void reserve(std::string_view function, const Room& room);
+  void reserve(std::string_view function, const Capacity& needed);
   PlacedSchedule place(std::string_view function, const Schedule& schedule) const;
 
   // Changes that take their place in the stream, without waiting.
@@ -45,11 +46,21 @@ class Tables {
   void addGroup(const Algorithm& algorithm, const PlacedSchedule& schedule);
   void setSettings(size_t group, const Algorithm& algorithm);
   void setSchedule(size_t group, const PlacedSchedule& schedule);
-  void setClock(const Clock& clock) { post(*clock_.data(), clock); }
-  void setScaling(const Clock::Scaling& loss) { post(clock_.data()->loss, loss); }
-  void setAverageDecay(double decay) { post(clock_.data()->averageDecay, decay); }
-  void setEvaluating(bool now) { post(clock_.data()->evaluating, now); }
-  void setSteps(size_t slot, int64_t steps) { post(arrays_.records.data()[slot].steps, steps); }
+  void setClock(const Clock& clock) { uploadAsync(*clock_.data(), clock); }
+  /// Turns the loss scaler on.
+  void setScaling(const Clock::Scaling& loss) {
+    uploadAsync(clock_.data()->loss, loss);
+    hasScaler_ = true;
+  }
+  void setHasScaler(bool has) { hasScaler_ = has; }
+  bool hasScaler() const { return hasScaler_; }
+  void setAverageDecay(double decay) { uploadAsync(clock_.data()->averageDecay, decay); }
+  void setEvaluating(bool now) { uploadAsync(clock_.data()->evaluating, now); }
+  void setSteps(size_t slot, int64_t steps) {
+    uploadAsync(arrays_.records.data()[slot].steps, steps);
+  }
+  /// The clock's count, and every tensor's. It waits.
+  void setAllSteps(int64_t steps);
   void setOptions(size_t tensor, const TensorEntry::Options& options);
   /// The next step takes all such changes to a GPU together.
   void setGradient(size_t tensor, const View& grad, bool present);
@@ -67,18 +78,20 @@ class Tables {
   double rateOf(size_t group) const { return arrays_.groups.settled(group).rate; }
   TensorRecord record(size_t slot) const { return arrays_.records.settled(slot); }
   void setRecord(size_t slot, const TensorRecord& record);
-  /// A copy on the host of the first `slots` records. writeRecords() takes it back.
-  std::span<TensorRecord> readRecords(size_t slots) const;
+  /// A copy on the host of the records, by slot. writeRecords() takes it back.
+  std::span<TensorRecord> readRecords() const;
   void writeRecords(std::span<const TensorRecord> records) { arrays_.records.write(0, records); }
 
   AnyMatrix lossScaleMatrix() const;
-  /// Where that call's plan is, on the device.
-  std::shared_ptr<const Plan> planOf(uint64_t call) const;
+  /// How many steps have been begun.
+  uint64_t calls() const { return calls_; }
+  /// Where the latest one's plan is, on the device.
+  std::shared_ptr<const Plan> latestPlan() const;
 
-  /// Brings the gradients up to date on the device. Call it before each step.
+  /// Counts a step, and brings its gradients up to date on the device.
   void beginStep();
   /// The tables' part of a step.
-  Step step(uint64_t call) const;
+  Step step() const;
 
  private:
   struct Arrays {
@@ -99,9 +112,9 @@ class Tables {
   void stack(TensorEntry& tensor, size_t index);
 
   template <class T>
-  void post(T& onDevice, const T& value) const {
-    static_assert(sizeof(T) <= StepBackend::kMostPostedBytes);
-    stepBackendOf(device()).post(device(), &onDevice, &value, sizeof(T));
+  void uploadAsync(T& onDevice, const T& value) const {
+    static_assert(sizeof(T) <= StepBackend::kMostUploadBytes);
+    stepBackendOf(device()).uploadAsync(device(), &onDevice, &value, sizeof(T));
   }
 
   Buffer<Clock> clock_;
@@ -109,8 +122,10 @@ class Tables {
   Arrays arrays_;
   /// One for each group, to keep its factors alive.
   std::vector<Buffer<double>> scheduleTables_;
+  std::vector<GroupEntry::Settings> hostGroups_;
   std::vector<Batch> batches_;
   std::vector<Batch> stacks_;
+  size_t slots_ = 0;
   size_t tensorCount_ = 0;
   size_t published_ = 0;
   /// The entries whose gradients have changed since the last step.
@@ -118,6 +133,8 @@ class Tables {
   /// A tensor without a gradient is no work, which moves the threads' shares.
   bool workChanged_ = false;
   bool everCaptured_ = false;
+  bool hasScaler_ = false;
+  uint64_t calls_ = 0;
 };
 
 }  // namespace gradstep::detail

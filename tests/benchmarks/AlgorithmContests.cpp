@@ -41,7 +41,7 @@ Contender floorOf(const Work& work) {
 }
 
 void addFloorContests(const Setting& setting) {
-  const std::vector<std::pair<std::string, AlgorithmSettings>> all{
+  const std::vector<std::pair<std::string, Algorithm>> all{
       {"sgd-dampened", Sgd{.momentum = 0.9, .dampening = 0.1, .maximize = true}},
       {"amsgrad", AdamW{.amsgrad = true}},
       {"nadam", Nadam{}},
@@ -70,7 +70,7 @@ void addFloorContests(const Setting& setting) {
 void addAlgorithmContests(const Setting& setting) {
   const Device device = setting.device;
   addFloorContests(setting);
-  const auto addAgainstPeer = [&](const std::string& name, const AlgorithmSettings& settings,
+  const auto addAgainstPeer = [&](const std::string& name, const Algorithm& settings,
                                   const std::vector<detail::Extent>& shapes,
                                   bool asShipped = false) {
     addContest(setting, "peer/" + name, [=] {

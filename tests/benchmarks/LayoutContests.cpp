@@ -62,7 +62,7 @@ void addLayoutContests(const Setting& setting) {
     });
     add("adamw" + suffix, 28,
         [=] { return adamwStep<float, float>(count, layout, device, kMaster); });
-    add("adamw-master" + suffix, 28,
+    add("adamw-split" + suffix, 26,
         [=] { return adamwStep<bfloat16, bfloat16>(count, layout, device, kMaster); });
     add("adamw-stochastic" + suffix, 14, [=] {
       return adamwStep<bfloat16, bfloat16>(count, layout, device, Rounding::kStochastic);
@@ -87,9 +87,9 @@ void addLayoutContests(const Setting& setting) {
       });
     }
   }
-  add("adamw-master-float16", 28,
+  add("adamw-split-float16", 26,
       [=] { return adamwStep<float16, float16>(count, kAligned, device, kMaster); });
-  add("adamw-master-float-grad", 30,
+  add("adamw-split-float-grad", 28,
       [=] { return adamwStep<bfloat16, float>(count, kAligned, device, kMaster); });
   add("pNorm-bfloat16", 2, [=] {
     return [x = matrixOf<bfloat16>(count, kAligned, device, 1),

@@ -47,8 +47,7 @@ Contender adamFloor(const Work& work) {
 
 Contest stepContest(const Work& work, int calls = 1) {
   Contest contest{{{"gradstep", [work] { work->optimizer.step(); }}}, calls};
-  if (std::holds_alternative<AdamW>(work->optimizer.settings()))
-    contest.contenders.push_back(adamFloor(work));
+  if (work->optimizer.settings().name() == "adamw") contest.contenders.push_back(adamFloor(work));
   if (!work->values[0].useGpu()) addPeerStep(contest, *work, {});
   return contest;
 }
@@ -75,7 +74,7 @@ Contest fullSequence(const Work& work) {
 
 void addModelContests(const Setting& setting) {
   const Device device = setting.device;
-  const auto make = [device](const AlgorithmSettings& settings, const std::vector<size_t>& sizes,
+  const auto make = [device](const Algorithm& settings, const std::vector<size_t>& sizes,
                              std::optional<Rounding> narrow = {}, StateStorage storage = {}) {
     return std::make_shared<Workload>(settings, sizes, device, narrow, storage);
   };
@@ -88,35 +87,53 @@ void addModelContests(const Setting& setting) {
   addContest(setting, "peer/adamw/1M", [=] { return stepContest(make(AdamW{}, {1 << 20}), 20); });
   addContest(setting, "peer/adamw/1000x1K",
              [=] { return stepContest(make(AdamW{}, std::vector<size_t>(1000, 1024)), 20); });
+  addContest(setting, "model/adamw/1M-and-1000x1K", [=] {
+    const Work one = make(AdamW{}, {1 << 20});
+    const Work many = make(AdamW{}, std::vector<size_t>(1000, 1024));
+    return Contest{{{"gradstep", [one] { one->optimizer.step(); }},
+                    {"1000 tensors", [many] { many->optimizer.step(); }}},
+                   20};
+  });
   addContest(setting, "peer/clip-adamw-zero/gpt2",
              [=] { return fullSequence(make(AdamW{}, gpt2Small())); });
   addContest(setting, "peer/adamw-stochastic/gpt2",
              [=] { return stepContest(make(AdamW{}, gpt2Small(), Rounding::kStochastic)); });
   using enum StateStorage;
-  const auto addAgainstFloat = [&](const std::string& name, std::optional<Rounding> narrow,
-                                   StateStorage storage) {
-    addContest(setting, "storage/adamw-" + name + "/gpt2", [=] {
-      const Work compact = make(AdamW{}, gpt2Small(), narrow, storage);
-      const Work wide = make(AdamW{}, gpt2Small());
-      return Contest{{{"gradstep", [compact] { compact->optimizer.step(); }},
-                      {"our float step", [wide] { wide->optimizer.step(); }}}};
+  // Each ratio is a storage's time over the float step's.
+  const auto addStorages = [&](const std::string& name, const Algorithm& algorithm,
+                               const std::vector<size_t>& sizes) {
+    addContest(setting, "storage/" + name, [=] {
+      Contest contest;
+      const auto enter = [&](const char* label, std::optional<Rounding> narrow,
+                             StateStorage storage) {
+        const Work work = make(algorithm, sizes, narrow, storage);
+        contest.contenders.push_back({label, [work] { work->optimizer.step(); }});
+      };
+      enter("gradstep", {}, kFloat);
+      enter("float, bfloat16 state", {}, kBfloat16);
+      enter("float, 8-bit state", {}, k8Bit);
+      enter("split, float state", Rounding::kMasterCopy, kFloat);
+      enter("split, bfloat16 state", Rounding::kMasterCopy, kBfloat16);
+      enter("split, 8-bit state", Rounding::kMasterCopy, k8Bit);
+      enter("stochastic", Rounding::kStochastic, kBfloat16);
+      enter("stochastic, 8-bit state", Rounding::kStochastic, k8Bit);
+      return contest;
     });
   };
-  addAgainstFloat("master-copy", Rounding::kMasterCopy, kDefault);
-  addAgainstFloat("bfloat16-state", {}, kBfloat16);
-  addAgainstFloat("8-bit-state", {}, k8Bit);
-  addAgainstFloat("stochastic", Rounding::kStochastic, kDefault);
-  addAgainstFloat("stochastic-8-bit-state", Rounding::kStochastic, k8Bit);
+  addStorages("adamw/gpt2", AdamW{}, gpt2Small());
+  for (const std::string_view name : algorithmNames()) {
+    const Algorithm algorithm = algorithmNamed(name);
+    if (algorithm.neighbours() == Neighbours::kAnyOrder)
+      addStorages(detail::concat({name, "/32M"}), algorithm, {size_t{32} << 20});
+  }
   for (const auto& [name, storage] :
        {std::pair{"", kDefault}, {"-bfloat16-state", kBfloat16}, {"-8-bit-state", k8Bit}}) {
-    addContest(
-        setting, detail::concat({"peer/clip-master-copy", name, "/gpt2"}), [=, kept = storage] {
-          const Work work = make(AdamW{}, gpt2Small(), Rounding::kMasterCopy, kept);
-          Contest contest{{{"gradstep", [work] { work->optimizer.step({.maxGradNorm = 1}); }}}};
-          if (!device.isGpu())
-            addPeerMixedPrecision(contest, *work, 1, kept == k8Bit ? 0.25 : 0.01);
-          return contest;
-        });
+    addContest(setting, detail::concat({"peer/clip-split", name, "/gpt2"}), [=, kept = storage] {
+      const Work work = make(AdamW{}, gpt2Small(), Rounding::kMasterCopy, kept);
+      Contest contest{{{"gradstep", [work] { work->optimizer.step({.maxGradNorm = 1}); }}}};
+      if (!device.isGpu()) addPeerMixedPrecision(contest, *work, 1, kept == k8Bit ? 0.25 : 0.01);
+      return contest;
+    });
   }
   for (const std::string name : {"adamax", "adadelta", "rmsprop", "lars", "lamb"}) {
     addContest(setting, "peer/" + name + "/64M",

@@ -17,9 +17,9 @@ using Tensors = std::vector<Tensor>;
 
 Tensor borrow(const detail::AnyMatrix& matrix) {
   const detail::View& view = viewOf(matrix);
-  const auto type = view.type == detail::ElementType::kInt64 ? at::kLong
-                    : is16Bit(view.type)                     ? at::kBFloat16
-                                                             : at::kFloat;
+  const auto type = view.type == ElementType::kInt64 ? at::kLong
+                    : is16Bit(view.type)             ? at::kBFloat16
+                                                     : at::kFloat;
   return at::from_blob(view.data, {static_cast<int64_t>(view.size())}, type);
 }
 

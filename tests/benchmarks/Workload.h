@@ -8,7 +8,7 @@ namespace gradstep::bench {
 /// A model under an Optimizer, with values and gradients of the sizes met in training.
 struct Workload {
   /// With `narrow`, they are bfloat16.
-  Workload(const AlgorithmSettings& settings, const std::vector<size_t>& sizes, Device device,
+  Workload(const Algorithm& settings, const std::vector<size_t>& sizes, Device device,
            std::optional<Rounding> narrow = {}, StateStorage storage = {})
       : optimizer(settings, {narrow.value_or(Rounding::kMasterCopy), 0, storage}) {
     for (size_t i = 0; i < sizes.size(); ++i) {
@@ -18,8 +18,7 @@ struct Workload {
     }
   }
 
-  Workload(const AlgorithmSettings& settings, const std::vector<detail::Extent>& shapes,
-           Device device)
+  Workload(const Algorithm& settings, const std::vector<detail::Extent>& shapes, Device device)
       : optimizer(settings) {
     for (const auto& [height, width] : shapes) {
       const uint64_t seed = 2 * values.size();

@@ -274,6 +274,22 @@ TEST_P(Libtorch, ArchivesOfTheSecondReleaseLoadAndGoOn) {
   check("gradstep-defaults.pt", gradstep::AdamW{}, optim::AdamWOptions());
 }
 
+// It was saved after 3 of these steps. Each is 2^-10, so only the archive has their digits.
+TEST_P(Libtorch, TheSecondReleasesFloatCopiesBecomeRemainders) {
+  const auto options = torch::dtype(torch::kBFloat16).device(device);
+  const torch::Tensor slopes = torch::arange(6, options).view({2, 3});
+  const auto after = [&](int steps) { return 3 - slopes.to(torch::kFloat) * steps * 0x1p-10; };
+  const torch::Tensor value = after(3).to(options).requires_grad_(true);
+  TorchOptimizer optimizer({value}, optim::SGDOptions(1));
+  torch::load(optimizer, GRADSTEP_TEST_DATA "/libtorch/bfloat16.pt");
+  value.mutable_grad() = slopes;
+  for (int steps = 4; steps <= 32; ++steps) {
+    optimizer.step();
+    ASSERT_TRUE(value.to(torch::kFloat).allclose(after(steps), 0, 0x1p-7)) << steps;
+  }
+  EXPECT_TRUE(value.to(torch::kFloat).equal(after(32)));
+}
+
 TEST_P(Libtorch, StepsTablesThatShareOneSparseGradient) {
   const auto table = [this] { return torch::zeros({3, 2}, device).requires_grad_(true); };
   const torch::Tensor a = table(), b = table();
@@ -302,7 +318,7 @@ TEST_P(Libtorch, Steps16BitParametersAsTorchOptimStepsFloatCopies) {
       }
       reference.step();
       for (size_t i = 0; i < ours.parameters().size(); ++i) {
-        // Half of the last place. Without a master copy, steps this small would be lost.
+        // Half of the last place. Without remainders, steps this small would be lost.
         const double rounding = type == torch::kHalf ? 0x1p-11 : 0x1p-8;
         ASSERT_TRUE(
             ours.parameters()[i].to(torch::kFloat).allclose(copies.parameters()[i], rounding, 1e-6))

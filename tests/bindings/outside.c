@@ -152,12 +152,46 @@ static void stateOutlivesItsOptimizer(void) {
     OK(gradstep_state_name(optimizer, "w", 0, &name));
     OK(gradstep_state_bytes(optimizer, &bytes));
     gradstep_destroy(optimizer);
-    CHECK(strcmp(name, "m") == 0 && bytes == (bits == 8 ? 32 * 132 : 4 * 4096));
+    CHECK(strcmp(name, "m") == 0 && bytes == (bits == 8 ? 4096 + 2 * 32 : 4 * 4096));
     CHECK(copy->dl_tensor.ndim == 3 && fabsf(*(float*)copy->dl_tensor.data - 4) < 0.6F);
     CHECK(bits == 8 ? own == NULL : own != NULL && *(float*)own->dl_tensor.data == 4);
     copy->deleter(copy);
     if (own != NULL) own->deleter(own);
   }
+}
+
+static void stateLivesInTheCallersArray(void) {
+  float w[] = {0, 0}, g[] = {1, 1}, m[] = {2, 4};
+  const DLTensor value = floats(w, 1, SIZES(2)), grad = floats(g, 1, SIZES(2));
+  const DLTensor own = floats(m, 1, SIZES(2)), tooShort = floats(m, 1, SIZES(1));
+  gradstep_optimizer* optimizer = made("sgd", LIST({"learningRate", 1}, {"momentum", 0.5}));
+  OK(gradstep_add(optimizer, "w", &value, &grad, NULL, NULL));
+  OK(gradstep_set_step_count(optimizer, "w", 1));
+  REFUSED(gradstep_set_state(optimizer, "w", "m", &tooShort), "\"m\"");
+  REFUSED(gradstep_set_state(optimizer, "w", "m", &grad), "overlaps");
+  OK(gradstep_set_state(optimizer, "w", "m", &own));
+  OK(gradstep_step(optimizer, NULL, NULL));
+  CHECK(m[0] == 2 && m[1] == 3 && w[0] == -2 && w[1] == -3);
+  gradstep_destroy(optimizer);
+}
+
+static void remaindersAreAnArrayOfTheirOwn(void) {
+  uint16_t w[] = {0x3f80}; /* 1 in bfloat16 */
+  float g[] = {-0x1p-20F};
+  DLTensor value = floats(w, 1, SIZES(1));
+  value.dtype = (DLDataType){kDLBfloat, 16, 1};
+  const DLTensor grad = floats(g, 1, SIZES(1));
+  gradstep_optimizer* optimizer = made("sgd", LIST({"learningRate", 1}));
+  DLManagedTensor *remainders = NULL, *weights = NULL;
+  OK(gradstep_add(optimizer, "w", &value, &grad, NULL, NULL));
+  OK(gradstep_step(optimizer, NULL, NULL));
+  OK(gradstep_state_array(optimizer, "w", "master", &remainders));
+  OK(gradstep_read_state(optimizer, "w", "master", &weights));
+  gradstep_destroy(optimizer);
+  CHECK(w[0] == 0x3f80 && *(int16_t*)remainders->dl_tensor.data == 8);
+  CHECK(*(float*)weights->dl_tensor.data == 1 + 0x1p-20F);
+  remainders->deleter(remainders);
+  weights->deleter(weights);
 }
 
 static void filesFollowATensorsStrides(const char* directory) {
@@ -254,6 +288,8 @@ int main(int argc, char** argv) {
   changesReachWhatTheyNameAndNoMore();
   tablesTakeRowsAndGrow();
   stateOutlivesItsOptimizer();
+  stateLivesInTheCallersArray();
+  remaindersAreAnArrayOfTheirOwn();
   filesFollowATensorsStrides(argv[1]);
   normsGoAlongAnAxisOfAMatrixWithGaps();
   mistakesAreNamed();

@@ -143,8 +143,8 @@ TEST(CheckpointMismatches, AreNamedAndChangeNothing) {
     Optimizer optimizer(algorithm, 0.1, {rounding});
     const Place place{type, false};
     for (const std::string& name : names) {
-      addAny(optimizer, name, place.matrix(6 / width, width, Values(6, 3)),
-             place.matrix(6 / width, width, Values(6, 1)));
+      optimizer.add(name, place.matrix(6 / width, width, Values(6, 3)),
+                    place.matrix(6 / width, width, Values(6, 1)));
     }
     optimizer.step();
     return optimizer;
@@ -196,7 +196,7 @@ TEST(CheckpointSettings, OneThatAFileLacksTakesItsDefaultAndAnUnknownOneIsRefuse
     optimizer.load(directory / "edited");
   };
   loadWith(R"({"beta1":0.25})");
-  const auto loaded = std::get<Adam>(optimizer.settings());
+  const auto loaded = optimizer.settings().as<Adam>();
   EXPECT_TRUE(equals(Values{loaded.learningRate, loaded.beta1, loaded.beta2}, {1e-3, 0.25, 0.999}));
   EXPECT_TRUE(refuses([&] { loadWith(R"({"beta3":0.25})"); }, {"adam", "\"beta3\""}));
   EXPECT_TRUE(refuses([&] { loadWith(R"({"beta1":true})"); }, {"\"beta1\""}));
@@ -240,8 +240,8 @@ TEST(DamagedCheckpoints, SayWhatIsWrong) {
       refuses([&] { load(withLength(std::string(5'000'000, '['), 5'000'000)); }, {"nested"}));
   EXPECT_TRUE(
       refuses([&] { load(withLength("{}", 2)); }, {"not a gradstep checkpoint", "loadWeights"}));
-  good[good.find(R"(version":"1)") + 10] = '3';
-  EXPECT_TRUE(refuses([&] { load(good); }, {"format version is \"3\""}));
+  good[good.find(R"(version":"1)") + 10] = '4';
+  EXPECT_TRUE(refuses([&] { load(good); }, {"format version is \"4\""}));
   EXPECT_TRUE(
       refuses([&] { model.optimizer.load(directory / "absent"); }, {"absent", "No such file"}));
   EXPECT_TRUE(refuses([&] { model.optimizer.load(directory.path()); }, {"not a regular file"}));

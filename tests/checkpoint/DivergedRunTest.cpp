@@ -34,7 +34,7 @@ TYPED_TEST(DivergedRun, IsRefusedByEveryKindOfSaveButMayGoToANewPath) {
     gradient.back() = kNaN;
     const AnyMatrix value = place.matrix(1, kCount, Values(kCount));
     Optimizer optimizer(Sgd{0.1});
-    addAny(optimizer, "fc", value, place.matrix(1, kCount, gradient));
+    optimizer.add("fc", value, place.matrix(1, kCount, gradient));
     Weights weights;
     visitMatrix(value, [&](const auto& typed) { weights.add("fc", typed); });
     optimizer.save(this->path);
@@ -64,8 +64,9 @@ TYPED_TEST(DivergedRun, ShowsInAnInfiniteWeightOrInItsStateAlone) {
     for (int time = 0; time < 2; ++time) optimizer.save(this->path);
     v.back() = kInf;
     optimizer.writeState("w", "v", TypeParam::row(v));
-    EXPECT_TRUE(
-        this->isRefused([&] { optimizer.save(this->path); }, {"\"gradstep/v/w\" is not finite"}));
+    const std::string state = storage == StateStorage::k8Bit ? "v.scales" : "v";
+    EXPECT_TRUE(this->isRefused([&] { optimizer.save(this->path); },
+                                {"\"gradstep/" + state + "/w\" is not finite"}));
     value.assign(-detail::kInfinity<float>);
     EXPECT_TRUE(
         this->isRefused([&] { optimizer.saveWeights(this->path); }, {"\"w\" is not finite"}));

@@ -13,7 +13,7 @@ namespace gradstep::test {
 
 struct Format1Run {
   std::string name;
-  AlgorithmSettings settings;
+  Algorithm settings;
   bool hasTable = false;
   Rounding rounding = Rounding::kMasterCopy;
 };
@@ -45,8 +45,7 @@ class Format1Model {
   static constexpr int kSavedAt = 4;
   static constexpr int kLastStep = 7;
 
-  Format1Model(const Format1Run& run, const AlgorithmSettings& settings, uint64_t seed,
-               Device device)
+  Format1Model(const Format1Run& run, const Algorithm& settings, uint64_t seed, Device device)
       : optimizer(settings, {run.rounding, seed}), hasTable_(run.hasTable), device_(device) {
     add<float>("weight", 2, 3, {});
     add<double>("double", 1, 3, {.rateScale = 0.5});

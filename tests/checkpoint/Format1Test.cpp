@@ -66,7 +66,11 @@ void expectTensorsOf(const std::string& file, const Optimizer& optimizer, bool e
   for (const auto& item : expected.header.items()) {
     const std::string& key = item.key();
     EXPECT_EQ(actual.header.at(key).at("shape"), item.value().at("shape"));
-    EXPECT_TRUE(near(actual.numbersOf(key),
+    // It also has whole floats where today's have remainders.
+    const std::string master = "gradstep/master/";
+    EXPECT_TRUE(near(key.starts_with(master)
+                         ? valuesOf(optimizer.readState(key.substr(master.size()), "master"))
+                         : actual.numbersOf(key),
                      instead.contains(key) ? instead.at(key) : expected.numbersOf(key),
                      exact ? 0 : roundingOf(item.value().at("dtype"))))
         << file << ": " << key;
@@ -123,7 +127,7 @@ DEVICE_SUITE(Format1, FloatPlaces);
 TYPED_TEST(Format1, EveryAlgorithmLoadsExactlyAndGoesOnAsItWouldHave) {
   for (const Format1Run& run : format1Runs()) {
     // Default settings and another seed: the right ones can only come from the file.
-    const AlgorithmSettings defaults = algorithmNamed(run.name.substr(0, run.name.find('-')));
+    const Algorithm defaults = algorithmNamed(run.name.substr(0, run.name.find('-')));
     Format1Model model(run, defaults, 0, TypeParam::device());
     model.addLate();
     model.addUnstepped();

@@ -135,7 +135,7 @@ TYPED_TEST(WeightFiles, TransposeMoreThanAPieceIntoAStridedMatrixAndItsMaster) {
   Optimizer optimizer(Sgd{});
   optimizer.addWithoutGrad("w", value, {.order = Order::kTransposed});
   optimizer.loadWeights(this->path);
-  EXPECT_TRUE(equals(optimizer.state("w", "master"), inMemory));
+  EXPECT_TRUE(equals(optimizer.readState("w", "master"), inMemory));
   EXPECT_TRUE(near(value, inMemory, 0x1p-8));
   EXPECT_TRUE(fenceStands(value, {1, 3}));
   optimizer.saveWeights(this->path, {.type = WeightType::kFloat});
@@ -182,7 +182,7 @@ TYPED_TEST(WeightFiles, KeepTheDigitsThatACheckpointHasInItsMasterCopyOrAverage)
     Optimizer other(Adam{});
     other.addWithoutGrad("w", TestFixture::Narrow::row({0}));
     other.loadWeights(this->path);
-    EXPECT_TRUE(equals(other.state("w", "master"), {expected}));
+    EXPECT_TRUE(equals(other.readState("w", "master"), {expected}));
     narrow.saveWeights(this->path, {.type = WeightType::kFloat});
     EXPECT_EQ(dataOf(this->path), bytesOf<float>({expected}));
   };

@@ -150,7 +150,7 @@ TYPED_TEST(WholeRun, MovesToAnotherPrecisionWithAllItsDigits) {
     speed = speed / 2 + 1;
     expected -= 0x1p-10 * speed;
     EXPECT_TRUE(Real<T> ? equals(value, {expected})
-                        : equals(next.state("w", "master"), {expected}));
+                        : equals(next.readState("w", "master"), {expected}));
   };
   goOnIn(bfloat16{});
   goOnIn(float16{});

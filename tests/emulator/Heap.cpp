@@ -24,6 +24,7 @@ void* Heap::allocate(int device, size_t bytes) {
       mmap(nullptr, pageBytes + 2 * kPage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping == MAP_FAILED) return nullptr;
   std::byte* const pages = static_cast<std::byte*>(mapping) + kPage;
+  madvise(pages, pageBytes, MADV_HUGEPAGE);  // locking takes time for each page
   // As near to the dead page as alignment allows; a write to the gap is found by its poison.
   std::byte* const data = pages + pageBytes - roundUp(bytes, kAlignment);
   const auto& entry = *blocks_.emplace(data, Block{device, bytes, pages, pageBytes}).first;

@@ -176,7 +176,6 @@ TEST_F(GpuGraphs, ReplaysMatchOrdinaryStepsWithScheduleScalerAndNewRates) {
       const TestModel model(optimizer, {ElementType::kBfloat16, true}, 100);
       optimizer.setSchedule(Schedule::cosine(5).withWarmup(2));
       optimizer.setLossScaler({.initialScale = 4, .growthInterval = 2});
-      optimizer.syncFromValues();
       std::optional<Graph> graph;
       if (replayed) graph.emplace(stream, [&] { optimizer.step(options); });
       for (uint64_t step = 1; step <= 6; ++step) {
@@ -355,7 +354,6 @@ TEST_F(GpuGraphs, WhatCannotBeCapturedIsRefusedAndTheCaptureGoesOn) {
     EXPECT_TRUE(refuses([&] { a.getSum(); }, {"captured"}));
     EXPECT_TRUE(refuses([&] { a.clone(); }, {"captured"}));
     EXPECT_TRUE(refuses([&] { optimizer.stepCount(); }, {"captured"}));
-    EXPECT_TRUE(refuses([&] { optimizer.step(); }, {"syncFromValues"}));
     EXPECT_TRUE(refuses([&] { optimizer.addGroup("x", Sgd{}); }, {"captured"}));
     EXPECT_TRUE(refuses([&] { optimizer.addWithoutGrad("x", a); }, {"captured"}));
     EXPECT_TRUE(refuses([&] { optimizer.remove("w"); }, {"captured"}));

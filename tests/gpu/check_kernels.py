@@ -16,21 +16,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[2]
-FILES = [f"optimizers/cuda/{name}.cu" for name in ("BuiltIn", "Updates", "Backend")]
+FILES = [f"optimizers/cuda/{name}.cu" for name in ("BuiltIn", "Backend")]
 FILES += [f"matrix/cuda/{name}.cu" for name in ("Backend", "AxisReduce")]
 
 # An H100 issues about 11 instructions in the time that it moves a byte.
 MOST_PER_BYTE = 6
-MOST_FOR_STOCHASTIC_ADAMW = 80
-# In a loop on single elements, with the code for all four types of gradient.
+# In a loop on single elements, for each element of each operand.
 MOST_PER_ELEMENT = 180
-# What an H200's memory needs from each multiprocessor, and what an H100's does.
+# What an H200's memory needs from each multiprocessor.
 FEWEST_IN_FLIGHT = 48 * 1024
-FEWEST_WHEN_SCATTERED = 32 * 1024
-MOST_STATES = 3
 WITH_LINES = "Adafactor|RowwiseAdagrad"
-# A multiplier in stochastic rounding's hash, as the disassembler prints it.
-HASH_MULTIPLIER = "-0x7a143595"
 
 
 @dataclass
@@ -72,10 +67,6 @@ class Kernel:
             body = [each for each in self.code if start <= each.address <= end]
             if in_flight(body) and any("FMUL" in each.text for each in body):
                 yield body
-
-    def walks(self) -> list[list[Instruction]]:
-        """The same, without the three for the moving average that an update ends in."""
-        return list(self.loops())[: -3 if "update" in self.name else None]
 
 
 def in_flight(code: list[Instruction]) -> list[int]:
@@ -140,68 +131,40 @@ def kernels_in(file: str) -> list[Kernel]:
     return kernels
 
 
+def loads_in(code: list[Instruction]) -> list[int]:
+    return [size for each in code if (size := each.bytes_moved("LD"))]
+
+
+def faults_in_flight(kernel: Kernel) -> Iterator[str]:
+    """Its loop on packs has the loads of each storage. Those of 16-bit numbers are half as wide."""
+    on_packs = [body for body in kernel.loops() if 16 in loads_in(body)]
+    if not on_packs:
+        yield "has no loop on packs"
+    for body in on_packs:
+        narrow = 8 * in_flight(body).count(16)
+        if narrow * kernel.threads() < FEWEST_IN_FLIGHT:
+            yield f"has a loop with only {narrow} bytes in flight"
+
+
 def faults_in_step(kernel: Kernel) -> Iterator[str]:
-    """It has a loop on packs for each mode and gradient type, and one on elements for each mode."""
-    on_packs = [body for body in kernel.walks() if max(in_flight(body)) > 4]
-    on_elements = [body for body in kernel.walks() if max(in_flight(body)) <= 4]
-    if (len(on_packs), len(on_elements)) != (6, 4):
+    """For a kernel that loads nothing but operands. It has a loop on packs, and one on elements."""
+    on_packs = [body for body in kernel.loops() if 16 in loads_in(body)]
+    on_elements = [body for body in kernel.loops() if 16 not in loads_in(body)]
+    if (len(on_packs), len(on_elements)) != (1, 1):
         yield f"has {len(on_packs)} loops on packs and {len(on_elements)} on elements"
     for body in on_packs:
-        loads = in_flight(body)
-        if sum(loads) != sum(each.bytes_moved("LD") for each in body):
+        if in_flight(body) != loads_in(body):
             yield "waits between the loads of a loop on packs"
-        # An opening rule only writes the workspace, so it has fewer bytes to load.
-        fewest = FEWEST_WHEN_SCATTERED if kernel.name.endswith("true>") else FEWEST_IN_FLIGHT
-        if sum(loads) * kernel.threads() < fewest:
-            yield f"has a loop with only {sum(loads)} bytes in flight"
-        moved = sum(each.bytes_moved() for each in body)  # as when it zeroes the gradient too
-        if "update" in kernel.name and len(body) > MOST_PER_BYTE * moved:
+        moved = sum(each.bytes_moved() for each in body)
+        if kernel.name.startswith("map") and len(body) > MOST_PER_BYTE * moved:
             yield f"has a loop of {len(body)} instructions for {moved} bytes"
-        if "AdamW" in kernel.name and loads == [16] * 4 and hashes_in(body):
-            print(f"stochastic AdamW: {len(body) / 8} instructions an element")
-            if hashes_in(body) > 4 or len(body) / 8 >= MOST_FOR_STOCHASTIC_ADAMW:
-                yield f"takes {len(body)} instructions and {hashes_in(body)} hashes for 8 elements"
     for body in on_elements:
-        # Four elements of each operand. The gradient's loads stand once for each of its 4 types.
-        loads_in_all = sum(each.bytes_moved("LD") > 0 for each in body)
-        if loads_in_all > 4 * (4 + 1 + MOST_STATES) or len(in_flight(body)) < loads_in_all - 4 * 3:
-            yield f"has {len(in_flight(body))} of {loads_in_all} loads of elements in flight"
-        if len(body) > 4 * MOST_PER_ELEMENT:
-            yield f"has a loop of {len(body)} instructions for 4 elements"
-
-
-def faults_in_line_step(kernel: Kernel) -> Iterator[str]:
-    """A line's state comes from a cache when it is needed, but the operands must not wait for it."""
-    on_packs = [body for body in kernel.walks() if max(in_flight(body)) > 4]
-    if len(on_packs) < 6:
-        yield f"has {len(on_packs)} loops on packs"
-    for body in on_packs:
-        if sum(in_flight(body)) * kernel.threads() < FEWEST_IN_FLIGHT:
-            yield f"has a loop with only {sum(in_flight(body))} bytes in flight"
-
-
-def faults_in_average(kernel: Kernel) -> Iterator[str]:
-    """Its two loops on contiguous weights take 16 of them, and 16 averages."""
-    for body in list(kernel.loops())[-3:-1]:
-        if sum(each.bytes_moved("LD") > 0 for each in body) != 32 or len(in_flight(body)) < 12:
-            yield f"has {len(in_flight(body))} loads in flight for the average"
-
-
-def hashes_in(code: list[Instruction]) -> int:
-    return sum(HASH_MULTIPLIER in each.text for each in code)
-
-
-def faults_in_one_pass(kernel: Kernel) -> Iterator[str]:
-    """The kernels of an *Apply function."""
-    scattered = kernel.name.startswith("scattered")
-    code = kernel.code if scattered else from_first_pack(kernel.code)
-    loads = [x.bytes_moved("LD") for x in code if x.bytes_moved("LD") == (4 if scattered else 16)]
-    early = in_flight(code)[: len(loads)]
-    # The compiler may put off a load or two of the last element, which have three others' time.
-    if not loads or len(early) < len(loads) - (2 if scattered else 0):
-        yield "waits between its loads"
-    if sum(early) * kernel.threads() < (FEWEST_WHEN_SCATTERED if scattered else FEWEST_IN_FLIGHT):
-        yield f"has only {sum(early)} bytes in flight"
+        # Among the loads, the only call is for a gradient of the other arithmetic type.
+        direct = [each for each in body if "CALL" not in each.text]
+        if in_flight(direct) != loads_in(body):
+            yield f"has {len(in_flight(direct))} of {len(loads_in(body))} loads of elements in flight"
+        if len(body) > MOST_PER_ELEMENT * loads_in(body).count(4):
+            yield f"has a loop of {len(body)} instructions for {loads_in(body).count(4)} floats"
 
 
 def faults_in_arithmetic(kernel: Kernel) -> Iterator[str]:
@@ -227,21 +190,10 @@ def faults_in_packs(kernel: Kernel) -> Iterator[str]:
 
 # Which kernels, how many of them there are at least, and their check.
 CHECKS = [
-    # WngradWithUpdate is run on floats alone, so its other loops do not matter.
-    (
-        rf"(update|direction)Kernel<(?!WngradWithUpdate|{WITH_LINES})[\w<>]+, float",
-        26,
-        faults_in_step,
-    ),
-    (rf"(update|direction)Kernel<({WITH_LINES}), float", 3, faults_in_line_step),
-    (r"updateKernel<.*, float", 26, faults_in_average),
-    (r"(elementwise|scattered)Kernel<.*Rule<float>", 24, faults_in_one_pass),
+    (r"(map|direction)Kernel<.*, float|averageKernel", 34, faults_in_flight),
+    (rf"(map|direction)Kernel<(?!{WITH_LINES}).*, float", 30, faults_in_step),
     # Those with lines take sums, so their bits are not promised.
-    (
-        rf"(update|updateRows|elementwise|scattered)Kernel<(?!{WITH_LINES})",
-        90,
-        faults_in_arithmetic,
-    ),
+    (rf"(map|rows)Kernel<(?!{WITH_LINES})|averageKernel", 80, faults_in_arithmetic),
     (r"(convert|dot|pNormGrad|fold|measure)Kernel", 30, faults_in_packs),
 ]
 

@@ -61,7 +61,7 @@ TYPED_TEST(Averaging, KeepsDigitsThatSixteenBitsLack) {
     const AnyMatrix value = place.matrix(1, kCount, Values(kCount, 3));
     Optimizer optimizer(Sgd{1}, options);
     optimizer.keepAverage(1 - 0x1p-13);
-    addAny(optimizer, "w", value, place.matrix(1, kCount, Values(kCount, 1)));
+    optimizer.add("w", value, place.matrix(1, kCount, Values(kCount, 1)));
     optimizer.step();
     optimizer.step();
     optimizer.eval();
@@ -161,7 +161,8 @@ TYPED_TEST(Averaging, BeginsAfreshAfterNewWeightsOrAFileThatHasNone) {
   optimizer.keepAverage(0.5);
   for (int step = 0; step < 5; ++step) optimizer.step();
   for (const bool whole : {true, false}) {
-    whole ? optimizer.load(directory / "file") : void(optimizer.loadWeights(directory / "file"));
+    whole ? void(optimizer.load(directory / "file"))
+          : void(optimizer.loadWeights(directory / "file"));
     optimizer.step();
     optimizer.step();
     optimizer.eval();
@@ -192,7 +193,6 @@ TYPED_TEST(Averaging, RefusesWhatWouldMixTheTwoSetsOfWeights) {
 
   optimizer.eval();
   EXPECT_TRUE(refuses([&] { optimizer.step(); }, {"step", "train()"}));
-  EXPECT_TRUE(refuses([&] { optimizer.syncFromValues(); }, {"train()"}));
   EXPECT_TRUE(refuses([&] { optimizer.remove("w"); }, {"train()"}));
   EXPECT_TRUE(refuses([&] { optimizer.loadWeights("file"); }, {"train()"}));
   EXPECT_TRUE(refuses([&] { optimizer.resize("w", value.clone(), rowsOf({0})); }, {"train()"}));

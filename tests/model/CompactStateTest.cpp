@@ -58,12 +58,16 @@ TYPED_TEST(CompactState, TakesTheBytesThatTheDocsList) {
   const auto halves = On<bfloat16, kGpu>::zeros(1, kCount);
   EXPECT_EQ(bytesFor(Adam{}, kDefault, kDefault, floats), 8);
   EXPECT_EQ(bytesFor(Adam{}, kBfloat16, kDefault, floats), 4);
-  EXPECT_EQ(bytesFor(Adam{}, k8Bit, kDefault, floats), 2.0625);
+  EXPECT_EQ(bytesFor(Adam{}, k8Bit, kDefault, floats), 2.03125);
   EXPECT_LE(bytesFor(Adam{}, k8Bit, kDefault, TypeParam::zeros(1, kCount + 1)), 2.15);
   EXPECT_EQ(bytesFor(Adam{}, k8Bit, kFloat, floats), 8);
-  EXPECT_EQ(bytesFor(Adam{}, kFloat, k8Bit, floats), 2.0625);
-  EXPECT_EQ(bytesFor(Adam{}, k8Bit, kDefault, halves), 4 + 2.0625);
-  EXPECT_EQ(bytesFor(Adam{}, k8Bit, kDefault, halves, Rounding::kStochastic), 2.0625);
+  EXPECT_EQ(bytesFor(Adam{}, kFloat, k8Bit, floats), 2.03125);
+  EXPECT_EQ(bytesFor(Adam{}, kDefault, kDefault, halves), 10);
+  EXPECT_EQ(bytesFor(Adam{}, kBfloat16, kDefault, halves), 6);
+  EXPECT_EQ(bytesFor(Adam{}, k8Bit, kDefault, halves), 4.03125);
+  EXPECT_EQ(bytesFor(Adam{}, k8Bit, kDefault, TypeParam::zeros(128, 32)), 2.125);
+  EXPECT_EQ(bytesFor(Adam{}, k8Bit, kDefault, TypeParam::zeros(256, 31)), 4);
+  EXPECT_EQ(bytesFor(Adam{}, k8Bit, kDefault, halves, Rounding::kStochastic), 2.03125);
   EXPECT_EQ(bytesFor(Adam{}, kFloat, kDefault, halves, Rounding::kStochastic), 8);
   EXPECT_EQ(bytesFor(Adam{}, k8Bit, kDefault, TypeParam::zeros(1, kCount - 1)), 8);
   EXPECT_EQ(bytesFor(Adam{}, k8Bit, kDefault, On<double, kGpu>::zeros(1, kCount)), 16);
@@ -269,21 +273,43 @@ TYPED_TEST(CompactState, ServesAUsersAlgorithms) {
   }
 }
 
-TYPED_TEST(CompactState, OfASparseTableIsBfloat16AndGivesTheBitsOfADenseTensor) {
-  OneTensor<TypeParam> dense(Adam{1}, kBfloat16);
-  Optimizer sparse(Adam{1}, {.stateStorage = k8Bit});
-  const auto table = TypeParam::zeros(32, 128);
-  sparse.addSparse("w", table);
-  EXPECT_EQ(sparse.stateBytes(), 4 * kCount);
-  std::vector<int64_t> rows(32);
-  std::iota(rows.begin(), rows.end(), 0);
-  for (uint64_t step = 1; step <= 3; ++step) {
-    setValues(dense.grad, randomValues(kCount, step));
-    dense.optimizer.step();
-    sparse.setSparseGrad("w", rowsOf(rows), dense.grad);
-    sparse.step();
+TYPED_TEST(CompactState, OfASparseTableGivesTheBitsOfADenseTensor) {
+  for (const auto& [storage, width] : {std::pair{kBfloat16, 128U}, {k8Bit, 128U}, {k8Bit, 1301U}}) {
+    const auto value = TypeParam::zeros(32, width), table = TypeParam::zeros(32, width);
+    const auto grad = TypeParam::zeros(32, width);
+    Optimizer dense(Adam{1}, {.stateStorage = storage}), sparse(Adam{1}, {.stateStorage = storage});
+    dense.add("w", value, grad);
+    sparse.addSparse("w", table);
+    EXPECT_EQ(sparse.stateBytes(), dense.stateBytes());
+    std::vector<int64_t> rows(32);
+    std::iota(rows.begin(), rows.end(), 0);
+    for (uint64_t step = 1; step <= 3; ++step) {
+      setValues(grad, randomValues(grad.getElementCnt(), step));
+      dense.step();
+      sparse.setSparseGrad("w", rowsOf(rows), grad);
+      sparse.step();
+    }
+    EXPECT_TRUE(equals(table, valuesOf(value))) << width;
   }
-  EXPECT_EQ(valuesOf(table), valuesOf(dense.value));
+}
+
+TYPED_TEST(CompactState, IsPlainArraysThatCanBeCutByRows) {
+  const auto add = [](Optimizer& optimizer, size_t height, const StateMatrices& state = {}) {
+    optimizer.addWithoutGrad("w", TypeParam::zeros(height, 200), {.state = state});
+  };
+  Optimizer whole(Lion{}, {.stateStorage = k8Bit}), part(Lion{}, {.stateStorage = k8Bit});
+  add(whole, 60);
+  // Each row has two blocks, and a size of its own.
+  Values numbers = randomValues(12'000, 1, 1, 2);
+  for (size_t i = 0; i < numbers.size(); ++i)
+    numbers[i] = std::ldexp(numbers[i], int(i / 200) - 30);
+  whole.writeState("w", "m", TypeParam::matrix(60, 200, numbers));
+  EXPECT_EQ(whole.stateShape("w", "m.scales"), (Shape{60, 2}));
+  add(part, 25,
+      {{"m", whole.state<uint8_t>("w", "m").subRowMatrix(35, 60)},
+       {"m.scales", whole.state<int16_t>("w", "m.scales").subRowMatrix(35, 60)}});
+  EXPECT_TRUE(
+      near(part.readState("w", "m"), Values(numbers.begin() + 7000, numbers.end()), 0.07, 0));
 }
 
 TYPED_TEST(CompactState, ACheckpointLoadsIntoAnyOtherStorage) {
@@ -340,7 +366,7 @@ TYPED_TEST(CompactState, FollowsItsRowsThroughAResizeThatChangesItsStorage) {
   run.optimizer.resize("w", run.value, run.grad, rowsOf(rows));
   expected.resize(kCount);
   EXPECT_TRUE(equals(run.state("v"), expected));
-  EXPECT_EQ(run.optimizer.stateBytes(), 2 * 32 * 132U);
+  EXPECT_EQ(run.optimizer.stateBytes(), 2 * 32 * 130U);
   // A fresh row, at the tensor's second step.
   const double step = 1e-3 * (0.1 / 0.19) / std::sqrt(0.001 / 0.001999);
   EXPECT_TRUE(near({run.updateFor(Values(kCount, 1)).back()}, {step}, 1e-5, 0));
@@ -350,7 +376,7 @@ TYPED_TEST(CompactState, RefusesWhatItCannotDoAndKeepsWhatItHad) {
   OneTensor<TypeParam> run(Adam{}, k8Bit);
   run.updateFor(randomValues(kCount, 1));
   const std::string before = snapshotOf(run.optimizer);
-  EXPECT_TRUE(refuses([&] { run.optimizer.state("w", "m"); }, {"8-bit", "readState"}));
+  EXPECT_TRUE(refuses([&] { run.optimizer.state("w", "m"); }, {"uint8", "readState"}));
   EXPECT_TRUE(refuses([&] { run.state("x"); }, {"\"x\"", "m"}));
   EXPECT_TRUE(refuses([&] { run.setState("v", randomValues(kCount, 2)); }, {"negative"}));
   EXPECT_TRUE(refuses([&] { run.optimizer.writeState("w", "m", CpuMatrix(1, kCount)); },
@@ -417,7 +443,7 @@ TYPED_TEST(CompactState, AmsgradWidensTheSecondMomentWheneverItIsSwitchedOn) {
   run.optimizer.save(directory / "without");
   run.optimizer.setSettings(Adam{.learningRate = 1, .amsgrad = true});
   EXPECT_TRUE(equals(run.optimizer.template state<bfloat16>("w", "v"), before));
-  EXPECT_EQ(run.optimizer.stateBytes(), 5.03125 * kCount);
+  EXPECT_EQ(run.optimizer.stateBytes(), 5.015625 * kCount);
 
   run.optimizer.save(directory / "with");
   resumed.optimizer.load(directory / "with");
@@ -429,7 +455,7 @@ TYPED_TEST(CompactState, AmsgradWidensTheSecondMomentWheneverItIsSwitchedOn) {
     EXPECT_TRUE(equals(resumed.updateFor(g), expected));
   }
   resumed.optimizer.load(directory / "without");
-  EXPECT_EQ(resumed.optimizer.stateBytes(), 2.0625 * kCount);
+  EXPECT_EQ(resumed.optimizer.stateBytes(), 2.03125 * kCount);
   EXPECT_TRUE(equals(resumed.state("v"), before));
 }
 

@@ -151,7 +151,7 @@ TYPED_TEST(Evaluation, AWriteIsKeptInTheRunAndItsCheckpointAndTheOthersGetTheirB
       const Place place{type, TypeParam::kPlace.gpu};
       const auto made = [&](const AnyMatrix& value) {
         Optimizer optimizer(moving ? "adamw" : "schedule_free_adamw", 0.1);
-        addAny(optimizer, "w", value, place.matrix(2, 2, {1, -2, 3, 4}));
+        optimizer.add("w", value, place.matrix(2, 2, {1, -2, 3, 4}));
         if (moving) optimizer.keepAverage(0.5);
         return optimizer;
       };

@@ -1,6 +1,6 @@
 #include <random>
 
-#include "gradstep/optimizers/registry/OverlapIndex.h"
+#include "gradstep/optimizers/model/OverlapIndex.h"
 #include "support/TestModel.h"
 
 namespace gradstep::test {

@@ -84,7 +84,7 @@ TYPED_TEST(Groups, NewSettingsKeepTheStateAndAllocateWhatTheyNeed) {
   const TemporaryDirectory directory;
   const auto value = TypeParam::row({0});
   Optimizer optimizer(Sgd{1});
-  const AlgorithmSettings& settings = optimizer.settings();
+  const Algorithm& settings = optimizer.settings();
   optimizer.add("w", value, TypeParam::row({1}));
   optimizer.step();
   EXPECT_EQ(optimizer.stateBytes(), 0U);
@@ -93,7 +93,7 @@ TYPED_TEST(Groups, NewSettingsKeepTheStateAndAllocateWhatTheyNeed) {
     optimizer.setSettings("default", Sgd{1, momentum});
     optimizer.step();
     positions.push_back(valuesOf(value)[0]);
-    EXPECT_EQ(std::get<Sgd>(settings).momentum, momentum);
+    EXPECT_EQ(settings.as<Sgd>().momentum, momentum);
   }
   EXPECT_TRUE(equals(positions, {-2, -3.5, -4.875, -5.875}));
 

@@ -50,7 +50,7 @@ TYPED_TEST(OptimizerTest, StepsManyTensorsOfMixedTypesAndLateArrivals) {
     const Place place{static_cast<ElementType>(i % 4), TypeParam::kPlace.gpu};
     const size_t size = i % 50 == 0 ? 20000 : i % 7;
     values.push_back(place.matrix(1, size, Values(size, 4)));
-    addAny(optimizer, std::to_string(i), values.back(), place.matrix(1, size, Values(size, 2)));
+    optimizer.add(std::to_string(i), values.back(), place.matrix(1, size, Values(size, 2)));
     squares += 4 * static_cast<double>(size);
     if (i == 99) optimizer.step();
   }

@@ -187,7 +187,6 @@ TYPED_TEST(OutOfMemory, CannotHappenInTheOtherCalls) {
   EXPECT_NO_ALLOCATION(s.optimizer.setLossScaler({}));
   EXPECT_NO_ALLOCATION(s.optimizer.setStepCount(7));
   EXPECT_NO_ALLOCATION(s.optimizer.setStepCount("dense", 7));
-  EXPECT_NO_ALLOCATION(s.optimizer.syncFromValues());
   EXPECT_NO_ALLOCATION(s.optimizer.catchUp());
 }
 

@@ -94,15 +94,15 @@ TYPED_TEST(Reshaping, LosesNoRowsThatWaitForAStep) {
 
 DEVICE_SUITE(ReshapingIn16Bits, NarrowPlaces);
 
-TYPED_TEST(ReshapingIn16Bits, AMasterCopyKeepsItsDigitsWhereTheValueMovedWithIt) {
+TYPED_TEST(ReshapingIn16Bits, RemaindersFollowTheirRows) {
   Optimizer optimizer(Sgd{0x1p-14});
   optimizer.add("w", TypeParam::matrix(2, 1, {1, 2}), TypeParam::filled(2, 1, 1));
   optimizer.step();
   const auto value = TypeParam::zeros(3, 1);
   optimizer.resize("w", value, rowsOf({1, 0, -1}));
-  setValues(value, {2, 5, 7});
+  setValues(value, {2, 1, 7});
   optimizer.step();
-  EXPECT_TRUE(equals(optimizer.state("w", "master"), {2 - 0x1p-14, 5, 7}));
+  EXPECT_TRUE(equals(optimizer.readState("w", "master"), {2 - 0x1p-14, 1 - 0x1p-14, 7}));
 }
 
 DEVICE_SUITE(MovingValues, FloatPlaces);

@@ -1,74 +1,82 @@
 #include <bit>
 
+#include "gradstep/optimizers/storage/Codecs.h"
 #include "support/TestModel.h"
 
 namespace gradstep::test {
 namespace {
 
-DEVICE_SUITE(MasterCopy, NarrowPlaces);
+DEVICE_SUITE(SplitValues, NarrowPlaces);
 
-TYPED_TEST(MasterCopy, KeepsEpsilonFromRoundingToZero) {
+TYPED_TEST(SplitValues, KeepsEpsilonFromRoundingToZero) {
   // float16 holds this gradient, but would round an epsilon of 1e-8 to 0, and then step by 0.1.
   const double g = 0x1p-24;
   const auto value = TypeParam::row({0.5, 0.5});
   Optimizer optimizer("adam", 0.1);
   optimizer.add("w", value, TypeParam::row({0, g}));
   optimizer.step();
-  EXPECT_TRUE(near(optimizer.state("w", "master"), {0.5, 0.5 - 0.1 * g / (g + 1e-8)}, 1e-6));
+  EXPECT_TRUE(near(optimizer.readState("w", "master"), {0.5, 0.5 - 0.1 * g / (g + 1e-8)}, 1e-6));
   EXPECT_EQ(valuesOf(value)[0], 0.5);
 }
 
-TYPED_TEST(MasterCopy, KeepsUpdatesThatWouldRoundAway) {
+TYPED_TEST(SplitValues, KeepsUpdatesThatWouldRoundAway) {
   const auto value = TypeParam::row({1});
   Optimizer optimizer(AdamW{});
   optimizer.add("w", value, TypeParam::row({0}));
   for (int step = 0; step < 1000; ++step) optimizer.step();
-  EXPECT_TRUE(near(optimizer.state("w", "master"), {0.99005}, 3e-5));
+  EXPECT_TRUE(near(optimizer.readState("w", "master"), {0.99005}, 3e-5));
   EXPECT_TRUE(near(value, {0.99005}, 0x1p-9));
-  EXPECT_EQ(optimizer.stateBytes(), 12U);
+  EXPECT_EQ(optimizer.stateBytes(), 10U);
 }
 
-TYPED_TEST(MasterCopy, IsTakenAtTheFirstStepAndOnSync) {
-  auto value = TypeParam::row({0});
-  Optimizer optimizer("sgd", 1);
-  optimizer.add("w", value, TypeParam::row({1}));
-  value.assign(10.0F);
-  optimizer.step();
-  EXPECT_TRUE(equals(value, {9}));
-  value.assign(20.0F);
-  optimizer.syncFromValues();
-  optimizer.step();
-  EXPECT_TRUE(equals(value, {19}));
+/// The gap between the type's numbers from 1 to 2.
+template <class P>
+constexpr double kPlaceOf = P::kPlace.type == ElementType::kBfloat16 ? 0x1p-7 : 0x1p-10;
+
+TYPED_TEST(SplitValues, AnEditCountsAtOnceAndLeavesTheOthersTheirDigits) {
+  const auto value = TypeParam::matrix(2, 1, {1, 1}, {1, 1});
+  Optimizer optimizer("sgd", 1e-4);
+  optimizer.add("w", value, TypeParam::filled(2, 1, 1));
+  for (int step = 0; step < 100; ++step) {
+    const double edit = 1.25 + step % 4 / 8.0;
+    value.subRowMatrix(0, 1).assign(static_cast<float>(edit));
+    optimizer.step();
+    EXPECT_NEAR(valuesOf(optimizer.readState("w", "master"))[0], edit - 1e-4,
+                kPlaceOf<TypeParam> / 2 + 1e-7);
+  }
+  EXPECT_NEAR(valuesOf(optimizer.readState("w", "master"))[1], 0.99, 1e-5);
 }
 
-TYPED_TEST(MasterCopy, IsNotTakenByAStepThatTheTensorHasNoPartIn) {
-  auto value = TypeParam::row({0});
+TYPED_TEST(SplitValues, NoOldRemainderSpoilsAZeroAnInfinityOrANan) {
+  const Values edits{0, -0.0, kInf, -kInf, kNaN};
+  forEachIsa(TypeParam::kPlace, [&] {
+    for (const double remainder : {-0.25, 0.25}) {
+      const auto value = TypeParam::zeros(1, 5);
+      Optimizer optimizer("adamax", 1);
+      optimizer.add("w", value, TypeParam::zeros(1, 5));
+      optimizer.writeState("w", "master",
+                           On<float, false>::filled(1, 5, 1.5 + remainder * kPlaceOf<TypeParam>));
+      setValues(value, edits);
+      optimizer.step();
+      EXPECT_TRUE(equals(value, edits));
+    }
+  });
+}
+
+TYPED_TEST(SplitValues, HoldEveryDigitAndRoundTiesAwayFromZero) {
+  constexpr double kPlace = kPlaceOf<TypeParam>;
+  const auto value = TypeParam::zeros(1, 5);
+  const Values weights{1 + kPlace / 2, -1 - kPlace / 2, 1 + kPlace / 2 - 0x1p-23, 2 - 0x1p-23,
+                       0x1.fffffep-14};
   Optimizer optimizer("sgd", 1);
   optimizer.addWithoutGrad("w", value);
-  optimizer.step();
-  value.assign(4.0F);
-  optimizer.setGrad("w", TypeParam::row({1}));
-  optimizer.step();
-  EXPECT_TRUE(equals(value, {3}));
+  optimizer.writeState("w", "master", On<float, false>::row(weights));
+  EXPECT_TRUE(equals(optimizer.readState("w", "master"), weights));
+  EXPECT_TRUE(equals(value, {1 + kPlace, -1 - kPlace, 1, 2, 0x1p-13}));
+  EXPECT_TRUE(refuses([&] { optimizer.state("w", "master"); }, {"int16", "readState"}));
 }
 
-TYPED_TEST(MasterCopy, KeepsItsDigitsThroughASyncWhereTheValueIsUnchanged) {
-  for (const bool byName : {false, true}) {
-    const auto edited = TypeParam::matrix(2, 1, {1, 1}, {1, 1}), other = TypeParam::row({1});
-    Optimizer optimizer("sgd", 1e-3);
-    optimizer.add("edited", edited, TypeParam::filled(2, 1, 1));
-    optimizer.add("other", other, TypeParam::row({1}));
-    for (int step = 0; step < 100; ++step) {
-      optimizer.step();
-      edited.subRowMatrix(0, 1).assign(static_cast<float>(step));
-      byName ? optimizer.syncFromValues("edited") : optimizer.syncFromValues();
-    }
-    EXPECT_TRUE(near(optimizer.state("edited", "master"), {99, 0.9}, 1e-5));
-    EXPECT_TRUE(near(other, {0.9}, 0x1p-9));
-  }
-}
-
-TYPED_TEST(MasterCopy, TakesAFilesDigitsAndKeepsNoneOfItsOwn) {
+TYPED_TEST(SplitValues, TakesAFilesDigitsAndKeepsNoneOfItsOwn) {
   const TemporaryDirectory directory;
   Optimizer saver(Sgd{});
   saver.addWithoutGrad("w", On<float, false>::row({1, 1 + 0x1p-12}));
@@ -77,20 +85,20 @@ TYPED_TEST(MasterCopy, TakesAFilesDigitsAndKeepsNoneOfItsOwn) {
   optimizer.add("w", TypeParam::row({1, 1}), TypeParam::row({1, 1}));
   optimizer.step();
   optimizer.loadWeights(directory / "file");
-  EXPECT_TRUE(equals(optimizer.state("w", "master"), {1, 1 + 0x1p-12}));
+  EXPECT_TRUE(equals(optimizer.readState("w", "master"), {1, 1 + 0x1p-12}));
 }
 
-TYPED_TEST(MasterCopy, TakesFloatRowsForATable) {
+TYPED_TEST(SplitValues, TakesFloatRowsForATable) {
   Optimizer optimizer(Sgd{1});
   optimizer.addSparse("table", TypeParam::zeros(2, 1));
   optimizer.setSparseGrad("table", rowsOf({1}), TypeParam::row({1}));
   optimizer.addSparseGrad("table", rowsOf({1}),
                           On<float, TypeParam::kPlace.gpu>::row({1 + 0x1p-20}));
   optimizer.step();
-  EXPECT_TRUE(equals(optimizer.state("table", "master"), {0, -2 - 0x1p-20}));
+  EXPECT_TRUE(equals(optimizer.readState("table", "master"), {0, -2 - 0x1p-20}));
 }
 
-TYPED_TEST(MasterCopy, ServesSparseTables) {
+TYPED_TEST(SplitValues, ServesSparseTables) {
   const auto table = TypeParam::filled(3, 2, 1);
   Optimizer optimizer(SparseMomentum{0x1p-14, 0.5});
   optimizer.addSparse("table", table);
@@ -99,12 +107,27 @@ TYPED_TEST(MasterCopy, ServesSparseTables) {
   optimizer.step();
   optimizer.step();
   optimizer.catchUp();
-  EXPECT_TRUE(equals(optimizer.state("table", "master"), {1, 1, 1 - 3 * 0x1p-14, 0.8125, 1, 1}));
+  EXPECT_TRUE(
+      equals(optimizer.readState("table", "master"), {1, 1, 1 - 3 * 0x1p-14, 0.8125, 1, 1}));
   EXPECT_TRUE(equals(table, {1, 1, 1, 0.8125, 1, 1}));
 }
 
 using Bfloat16Places = testing::Types<On<bfloat16, false>, On<bfloat16, true>>;
 DEVICE_SUITE(StochasticRounding, Bfloat16Places);
+
+DEVICE_SUITE(SplitBfloat16, Bfloat16Places);
+
+TYPED_TEST(SplitBfloat16, EveryAlgorithmHasTheBitsOfAFloatRun) {
+  for (const std::string_view name : algorithmNames()) {
+    Optimizer narrow(name, 0.01), wide(name, 0.01);
+    const TestModel split(narrow, TypeParam::kPlace, 1100);
+    const TestModel floats(wide, {ElementType::kFloat, TypeParam::kPlace.gpu}, 1100);
+    split.run(narrow, 1, 3, {.maxGradNorm = 1});
+    floats.run(wide, 1, 3, {.maxGradNorm = 1});
+    for (const TestModel::Tensor& tensor : floats.tensors)
+      EXPECT_TRUE(equals(narrow.readState(tensor.name, "master"), valuesOf(tensor.value))) << name;
+  }
+}
 
 TYPED_TEST(StochasticRounding, IsUnbiasedInTheValueAndInEachState) {
   constexpr size_t kCount = 1 << 16;
@@ -153,8 +176,7 @@ TYPED_TEST(StochasticRounding, LetsInfinitiesAndNansThrough) {
   });
   for (const uint32_t nan : {0x7fffffffU, 0xffffffffU, 0x7f800001U}) {
     const auto x = std::bit_cast<float>(nan);
-    EXPECT_TRUE(
-        std::isnan(detail::Bfloat16Format::widen(detail::Bfloat16Format::narrow(x, 0xffff))));
+    EXPECT_TRUE(std::isnan(std::bit_cast<float>(detail::roundStochastically(x, 0) << 16)));
     EXPECT_TRUE(std::isnan(float{bfloat16(x)}));
   }
 }
@@ -164,7 +186,7 @@ TYPED_TEST(StochasticRounding, DependsOnSeedAndElementButNotOnLayoutOrDevice) {
     const Place place{ElementType::kBfloat16, gpu};
     const AnyMatrix value = place.matrix(7, 301, Values(2107, 1), layout);
     Optimizer optimizer(Sgd{0x1p-10}, {Rounding::kStochastic, seed});
-    addAny(optimizer, "w", value, place.matrix(7, 301, Values(2107, 1)));
+    optimizer.add("w", value, place.matrix(7, 301, Values(2107, 1)));
     for (int step = 0; step < 3; ++step) optimizer.step();
     return valuesOf(value);
   };

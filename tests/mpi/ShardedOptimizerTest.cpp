@@ -372,8 +372,8 @@ TEST(Shards, SpanSeveralBucketsAndMixTypes) {
     const Place place{static_cast<ElementType>(i % 4), false};
     const size_t size = i == 8 ? kLong : i % 3;
     values.push_back(place.matrix(1, size, Values(size)));
-    addAny(optimizer, std::to_string(i), values.back(),
-           place.matrix(1, size, i == 8 ? ramp : Values(size, 2 * rank)));
+    optimizer.add(std::to_string(i), values.back(),
+                  place.matrix(1, size, i == 8 ? ramp : Values(size, 2 * rank)));
   }
   optimizer.step();
   Values descended = ramp;
@@ -395,7 +395,7 @@ TEST(Shards, OfManySmallTensorsFillSeveralBuckets) {
     for (double& x : own) x += 2 * rank - (ranks - 1);
     const Layout layout{.gap = i % 3};
     values.push_back(kFloatCpu.matrix(10, width, mean, layout));
-    addAny(optimizer, std::to_string(i), values.back(), kFloatCpu.matrix(10, width, own, layout));
+    optimizer.add(std::to_string(i), values.back(), kFloatCpu.matrix(10, width, own, layout));
     for (double& x : mean) x /= 2;
     expected.push_back(mean);
   }
@@ -437,7 +437,7 @@ void expectDifferentValuesRefusedUntilBroadcast() {
     Values start(size_t{600} * 601, 3);
     start.back() += rank;
     const AnyMatrix value = P::kPlace.matrix(600, 601, start, {.gap = name == "first" ? 0U : 3U});
-    addAny(optimizer, name, value, P::kPlace.matrix(600, 601, Values(start.size(), 1)));
+    optimizer.add(name, value, P::kPlace.matrix(600, 601, Values(start.size(), 1)));
     if (ranks > 1) {
       EXPECT_TRUE(refuses([&] { optimizer.step(); }, {"disagree", "broadcastValues"}));
     }

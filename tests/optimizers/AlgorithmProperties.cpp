@@ -129,16 +129,23 @@ TEST_P(AlgorithmProperties, ResumesWithTheBitsOfAnUnbrokenRun) {
   if (place.type == ElementType::kFloat) expectResumeKeepsBits(spec, narrowed(place), kStochastic);
 }
 
-TEST_P(AlgorithmProperties, AMasterCopyFollowsItsFormulaInFloat) {
+TEST_P(AlgorithmProperties, SplitValuesFollowItsFormulaInFloat) {
   forEachIsa(place, [&] {
     Optimizer optimizer(spec.settings);
     const TestModel model(optimizer, narrowed(place));
     const PlainModel plain = trainBoth(spec, optimizer, model);
     for (size_t i = 0; i < model.tensors.size(); ++i) {
       const TestModel::Tensor& tensor = model.tensors[i];
-      const Values master = valuesOf(optimizer.state(tensor.name, "master"));
+      Values master = valuesOf(optimizer.readState(tensor.name, "master"));
       EXPECT_TRUE(near(master, plain.valueOf(i), 3e-6)) << tensor.name;
-      EXPECT_TRUE(equals(tensor.value, valuesOf(narrowed(place).matrix(1, master.size(), master))));
+      // No 16-bit number is nearer than the value. On a tie there are two.
+      const Values nearest = valuesOf(narrowed(place).matrix(1, master.size(), master));
+      Values ours = valuesOf(tensor.value);
+      for (size_t k = 0; k < master.size(); ++k) {
+        ours[k] = std::abs(ours[k] - master[k]);
+        master[k] = std::abs(nearest[k] - master[k]);
+      }
+      EXPECT_TRUE(equals(ours, master)) << tensor.name;
       EXPECT_TRUE(fenceStands(tensor.value, tensor.layout)) << tensor.name;
     }
   });
@@ -241,12 +248,12 @@ TEST_P(AlgorithmProperties, GivesTheCpusBitsAtAnyAlignmentStridePositionAndInstr
     const AnyMatrix grad = where.matrix(kHeight, kWidth, Values(kHeight * kWidth), layout);
     Optimizer optimizer(spec.settings, {rounding});
     optimizer.setSchedule(Schedule::linear(7).withWarmup(3));
-    if (!inPieces) addAny(optimizer, "w", value, grad);
+    if (!inPieces) optimizer.add("w", value, grad);
     for (size_t col = 0; inPieces && col < kWidth; col += 3) {
       const auto piece = [&](const AnyMatrix& whole) {
         return sliceMatrix("test", whole, {0, kHeight}, {col, col + 3});
       };
-      addAny(optimizer, std::to_string(col), piece(value), piece(grad));
+      optimizer.add(std::to_string(col), piece(value), piece(grad));
     }
     for (uint64_t step = 1; step <= 5; ++step) {
       setValues(grad, randomValues(kHeight * kWidth, step + 1));

@@ -133,7 +133,7 @@ TYPED_TEST(MuonTest, MatricesOfOneShapeStepTogetherAsEachDoesAlone) {
   setNumThreads(threads);
   for (const auto& [name, matrix] : matrices) {
     const bool hasMaster = std::stoul(name) % 4 == 0;
-    EXPECT_TRUE(hasMaster ? near(optimizer.state(name, "master"), matrix.plain.w, 1e-5)
+    EXPECT_TRUE(hasMaster ? near(optimizer.readState(name, "master"), matrix.plain.w, 1e-5)
                           : near(matrix.value, matrix.plain.w, 3 * TypeParam::tolerance()))
         << name;
   }

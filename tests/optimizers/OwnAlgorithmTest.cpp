@@ -74,7 +74,8 @@ TYPED_TEST(OwnAlgorithms, APlainFileGivesNoKernelsButMaySetTheSettings) {
   EXPECT_TRUE(near(value, {0.75}, 1e-6));
   EXPECT_EQ(optimizer.algorithm().as<AdEMAMix>().alpha, 0);
   EXPECT_TRUE(refuses([&] { optimizer.algorithm().as<Adam>(); }, {"ademamix", "another type"}));
-  EXPECT_TRUE(refuses([&] { optimizer.settings(); }, {"ademamix", "not built in"}));
+  EXPECT_EQ(optimizer.settings().get("learningRate"), 0.25);
+  EXPECT_TRUE(refuses([&] { optimizer.settings().get("lr"); }, {"ademamix", "\"lr\"", "alpha"}));
   const auto add = [&] { optimizer.addWithoutGrad("x", value.clone(), {.group = "plain"}); };
   if (TypeParam::kPlace.gpu) {
     EXPECT_TRUE(refuses(add, {"ademamix", ".cu file"}));

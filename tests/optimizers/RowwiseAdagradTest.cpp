@@ -63,7 +63,7 @@ TYPED_TEST(RowwiseAdagradTest, StepsATableBesideDenseAdamUnderOneClipWithOneNumb
         w -= 0.1 * adamDirection(3 * scale, m, v, 0.9, 0.999, static_cast<double>(step), 1e-8);
       }
       const bool hasMaster = detail::is16Bit(place.type);
-      EXPECT_TRUE(hasMaster ? near(optimizer.state("table", "master"), expected, 3e-6)
+      EXPECT_TRUE(hasMaster ? near(optimizer.readState("table", "master"), expected, 3e-6)
                             : near(table, expected, place.tolerance()));
       EXPECT_TRUE(near(dense, {w}, hasMaster ? 3e-6 : place.tolerance()));
       EXPECT_TRUE(fenceStands(table, {1, 3}));

@@ -5,19 +5,19 @@ import subprocess
 import sys
 from collections import Counter
 
-REGISTERS = {"onBaseline": "xmm", "onAvx2": "ymm", "onAvx512": "zmm"}
-FEWEST_LOOPS = 2 * (14 + 24)  # the one-pass updates and the algorithms, in float and double
+REGISTERS = {"onBaseline": "xmm", "onAvx2": "ymm", "onAvx512": "zmm", "codedLoop": "ymm"}
+FEWEST_LOOPS = 2 * (7 + 24)  # the *Apply functions' own rules and the algorithms, in float and double
 
 listing = subprocess.check_output(["objdump", "-dC", "--no-show-raw-insn", sys.argv[1]], text=True)
 checked = Counter()
 faults = []
 for function in listing.split("\n\n"):
     name, _, body = function.strip().partition("\n")
-    level = re.match(r"\w+ <\w+ gradstep::detail::(on\w+)<", name)
-    if not level or not re.search(r"(apply|stream)Run<[^(]*(\(anonymous[^(]*)?\w+Rule<", name) or ".cold" in name:
+    level = re.match(r"\w+ <.*?(on\w+(?=<gradstep::detail::cpu::ruleLoop<)|codedLoop(?=<))", name)
+    if not level or ".cold" in name:
         continue
     checked[level[1]] += 1
-    # The scalar tail shows which operations the rule has, and each must have a vector form too.
+    # Any operation that the loop has on scalars must have a vector form too.
     body = re.sub(r"\tvfn?m(add|sub)\d+", "\tvmul", body)
     scalar = set(re.findall(r"\tv?(mul|div|sqrt)s[sd] ", body))
     vector = set(re.findall(rf"\tv?(mul|div|sqrt)p[sd] .*%{REGISTERS[level[1]]}", body))

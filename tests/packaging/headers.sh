@@ -18,9 +18,9 @@ fi
     echo "#include <gradstep/optimizers/rules/$name.h>"
     echo "gradstep::$name the$name;"
   done
-  printf '#include <gradstep/%s.h>\n' optimizers/{Algorithms,LossScaler,Optimizer,Options,Schedule,StepReport,Updates,gradstep} \
+  printf '#include <gradstep/%s.h>\n' optimizers/{Algorithm,LossScaler,Optimizer,Options,Schedule,StepReport,Updates,gradstep} \
     matrix/{BaseMatrix,ElementType,PNorm} utils/{Device,Error,Float16,HostDevice,Threads}
-  echo 'auto* const function = gradstep::adamwApply<float>;'
+  echo 'auto* const function = gradstep::adamApply<float>;'
 } | compile -fsyntax-only
 
 # The manual's example, from its first line of code to its last.

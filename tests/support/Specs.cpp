@@ -52,7 +52,7 @@ AnyMatrix follow(const ReferenceCase& reference, Optimizer& optimizer, Place pla
   const size_t height = reference.dims.size() > 1 ? reference.dims[0] : 1;
   AnyMatrix value = place.matrix(height, start.size() / height, start, {1, 2});
   const AnyMatrix grad = place.matrix(height, start.size() / height, start, {3, 1});
-  addAny(optimizer, "w", value, grad, {.shape = reference.dims});
+  optimizer.add("w", value, grad, {.shape = reference.dims});
   for (size_t step = 1; step < reference.in.size(); ++step) {
     setValues(grad, reference.in[step]);
     optimizer.step();

@@ -12,7 +12,7 @@
 namespace gradstep::test {
 
 using detail::AnyMatrix;
-using detail::ElementType;
+
 using Values = std::vector<double>;
 
 inline constexpr double kInf = std::numeric_limits<double>::infinity();

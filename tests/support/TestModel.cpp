@@ -20,19 +20,13 @@ Values joined(const std::vector<TestModel::Tensor>& tensors, AnyMatrix TestModel
 
 }  // namespace
 
-void addAny(Optimizer& optimizer, const std::string& name, const AnyMatrix& value,
-            const AnyMatrix& grad, const ParameterOptions& options) {
-  visitMatrix(value,
-              [&]<class M>(const M& typed) { optimizer.add(name, typed, M(grad), options); });
-}
-
 TestModel::TestModel(Optimizer& optimizer, Place place, size_t longest) {
   const auto add = [&](const std::string& name, size_t height, size_t width, Layout layout,
                        const ParameterOptions& options) {
     const Values start = coarseValues(height * width, 1000 + tensors.size());
     tensors.push_back({name, options, layout, place.matrix(height, width, start, layout),
                        place.matrix(height, width, Values(start.size()), layout)});
-    addAny(optimizer, name, tensors.back().value, tensors.back().grad, options);
+    optimizer.add(name, tensors.back().value, tensors.back().grad, options);
   };
   add("long", 1, longest, {}, {});
   add("one", 1, 1, {}, {});

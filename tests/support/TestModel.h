@@ -4,9 +4,6 @@
 
 namespace gradstep::test {
 
-void addAny(Optimizer& optimizer, const std::string& name, const AnyMatrix& value,
-            const AnyMatrix& grad, const ParameterOptions& options = {});
-
 /// Tensors of awkward shapes and layouts, added to an optimizer.
 struct TestModel {
   struct Tensor {

@@ -1,16 +1,10 @@
 #include "gradstep/utils/detail/Isa.h"
 
-#include <atomic>
-
 #include "gradstep/utils/Error.h"
 
 namespace gradstep::detail {
-namespace {
 
-// Zero, the baseline, until initialised: a call from another static initialiser is still safe.
-std::atomic<Isa> active = bestIsa();
-
-}  // namespace
+std::atomic<Isa> isaInUse = bestIsa();
 
 const char* nameOf(Isa isa) {
   if (isa == Isa::kAvx512) return "avx512";
@@ -30,11 +24,9 @@ Isa bestIsa() {
 #endif
 }
 
-Isa activeIsa() { return active.load(std::memory_order_relaxed); }
-
 void forceIsa(Isa isa) {
   if (isa > bestIsa()) fail("forceIsa", {"this CPU lacks ", nameOf(isa)});
-  active = isa;
+  isaInUse = isa;
 }
 
 }  // namespace gradstep::detail

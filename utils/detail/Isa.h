@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 namespace gradstep::detail {
 
 /// The instruction sets that every CPU loop is compiled for, narrowest first.
@@ -8,8 +10,10 @@ enum class Isa { kBaseline, kAvx2, kAvx512 };
 const char* nameOf(Isa isa);
 /// The widest set that this CPU runs.
 Isa bestIsa();
+/// Zero, the baseline, until initialised: a call from another static initialiser is still safe.
+extern std::atomic<Isa> isaInUse;
 /// The set in use: the best one, unless a test has forced another.
-Isa activeIsa();
+inline Isa activeIsa() { return isaInUse.load(std::memory_order_relaxed); }
 void forceIsa(Isa isa);
 
 // Only these functions are compiled for the wider sets, and each has a name of its own. With -m

@@ -42,13 +42,13 @@ GRADSTEP_HD GRADSTEP_INLINE bool isFinite(T x) {
 
 /// max(x, bound) for a bound that is not NaN.
 template <class T>
-GRADSTEP_HD GRADSTEP_INLINE T atLeast(T x, T bound) {
+GRADSTEP_HD GRADSTEP_INLINE constexpr T atLeast(T x, T bound) {
   return x < bound ? bound : x;
 }
 
 /// min(x, bound) for a bound that is not NaN.
 template <class T>
-GRADSTEP_HD GRADSTEP_INLINE T atMost(T x, T bound) {
+GRADSTEP_HD GRADSTEP_INLINE constexpr T atMost(T x, T bound) {
   return x > bound ? bound : x;
 }
 
@@ -110,6 +110,11 @@ struct Range {
 };
 
 inline bool meet(Range a, Range b) { return a.begin < b.end && b.begin < a.end; }
+
+/// The part of `b` that is also in `a`.
+inline Range overlapOf(Range a, Range b) {
+  return {atMost(atLeast(a.begin, b.begin), b.end), atMost(atLeast(a.end, b.begin), b.end)};
+}
 
 /// The smallest range that holds both.
 inline Range hullOf(Range a, Range b) {

@@ -44,6 +44,17 @@ def train(optimizer, steps):
         optimizer.step()
 
 
+def with_all_digits(optimizer, param):
+    """A 16-bit parameter plus its remainder, which counts 2^-16 of its last place."""
+    if "remainder" not in optimizer.state[param]:
+        return param.detach().double()
+    remainder = optimizer.state[param]["remainder"].double()
+    size = param.detach().abs()
+    neighbour = size.view(torch.int16) + remainder.sign().to(torch.int16)
+    gap = neighbour.view(param.dtype).double() - size.double()
+    return (size.double() + gap * remainder.abs() / 2**16).copysign(param.detach())
+
+
 def pair(name, device="cpu", dtype=torch.float64, **settings):
     settings = {"lr": 0.01} | SETTINGS.get(name, {}) | settings
     return [

@@ -6,7 +6,7 @@ import gradstep.torch
 import pytest
 import torch
 from gradstep.torch import Optimizer
-from runs import assert_alike, pair, parameters, params_of, set_gradients, train
+from runs import assert_alike, pair, parameters, params_of, set_gradients, train, with_all_digits
 
 
 @pytest.mark.parametrize("algorithm", gradstep.torch.algorithms())
@@ -55,14 +55,16 @@ def test_mixed_groups_share_one_clip(device):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_a_master_copy_follows_a_wide_run_through_edits_and_a_resume(dtype, device):
+def test_16_bit_parameters_follow_a_wide_run_through_edits_and_a_resume(dtype, device):
     narrow = parameters("", device, dtype)
     wide = [param.detach().double().requires_grad_() for param in narrow]
     ours, theirs = gradstep.torch.AdamW(narrow, 1e-4), torch.optim.AdamW(wide, 1e-4)
     for step in range(20):
         if step == 8:
             narrow[0].data.fill_(2)
-            wide[0].data.fill_(2)
+            # The old remainders stay, and are worth at most half of the last place.
+            wide[0].data.copy_(with_all_digits(ours, narrow[0]))
+            assert (wide[0] - 2).abs().max() <= torch.finfo(dtype).eps
         if step == 12:
             saved, ours = ours.state_dict(), gradstep.torch.AdamW(narrow)
             ours.load_state_dict(saved)
@@ -72,9 +74,10 @@ def test_a_master_copy_follows_a_wide_run_through_edits_and_a_resume(dtype, devi
             target.grad = None if source.grad is None else source.grad.double()
         ours.step()
         theirs.step()
-    masters = [ours.state[param]["master"] for param in narrow]
-    torch.testing.assert_close(masters, wide, rtol=0, atol=2e-6, check_dtype=False)
-    torch.testing.assert_close(narrow, [master.to(dtype) for master in masters], rtol=0, atol=0)
+    whole = [with_all_digits(ours, param) for param in narrow]
+    torch.testing.assert_close(whole, wide, rtol=0, atol=2e-6)
+    half_a_place = torch.finfo(dtype).eps / 2
+    torch.testing.assert_close(narrow, whole, rtol=half_a_place, atol=0, check_dtype=False)
 
 
 def test_stochastic_rounding_keeps_small_updates_on_average(device):

@@ -6,7 +6,7 @@ import pytest
 import schedulefree
 import torch
 from gradstep.torch import Optimizer
-from runs import parameters, set_gradients, train
+from runs import parameters, set_gradients, train, with_all_digits
 
 STORED = torch.load(Path(__file__).parents[2] / "data/state-dicts.pt")
 PEERS = {"adamw": torch.optim.AdamW, "schedule_free_adamw": schedulefree.AdamWScheduleFree}
@@ -32,5 +32,5 @@ def test_it_loads_and_goes_on_as_its_peer_does(name):
             if source.grad is not None:
                 wide.grad = source.grad.double().clone()
                 peer.step()
-        actual = ours.state[params[index]].get("master", params[index])
+        actual = with_all_digits(ours, params[index])
         torch.testing.assert_close(actual, wide, rtol=0, atol=1e-6, check_dtype=False)

@@ -30,9 +30,9 @@ TEST(GpuCosts, NoDenseUpdateWaitsOrAllocates) {
   const BaseMatrix w = ones(), g = ones(), m = ones(), v = ones(), b = P::row({1});
   const BaseMatrix out = P::zeros(1, 3);
   EXPECT_EQ(launchesWithoutWaiting([&] { adamApply(w, g, m, v, 0.9, 0.99, 0.9, 0.99, 0, 1); }), 1U);
-  EXPECT_EQ(launchesWithoutWaiting([&] { larsMomentumApply(w, g, m, 0.1, 0.9); }), 6U);
-  EXPECT_EQ(launchesWithoutWaiting([&] { lambApply(w, g, m, v, 0.9, 0.99, 1, 0, 0.1); }), 6U);
-  EXPECT_EQ(launchesWithoutWaiting([&] { wngradApply(w, g, b, -1); }), 6U);
+  EXPECT_EQ(launchesWithoutWaiting([&] { larsMomentumApply(w, g, m, 0.1, 0.9); }), 5U);
+  EXPECT_EQ(launchesWithoutWaiting([&] { lambApply(w, g, m, v, 0.9, 0.99, 1, 0, 0.1); }), 5U);
+  EXPECT_EQ(launchesWithoutWaiting([&] { wngradApply(w, g, b, -1); }), 5U);
   EXPECT_EQ(launchesWithoutWaiting([&] { pNorm(out, g); }), 1U);
 }
 
@@ -48,8 +48,9 @@ TEST(GpuCosts, AStepTakesAFixedFewLaunchesAndNeverWaits) {
       EXPECT_EQ(launchesWithoutWaiting([&] { optimizer.step(); }), hasNorms ? 5U : 2U + factors)
           << name;
       optimizer.setLossScaler({});
-      if (name != "schedule_free_adamw") optimizer.keepAverage(0.9);
-      const size_t expected = name == "wngrad" ? 5 : hasNorms ? 7 : 4 + factors;
+      const size_t averages = name != "schedule_free_adamw" ? 1 : 0;
+      if (averages > 0) optimizer.keepAverage(0.9);
+      const size_t expected = (name == "wngrad" ? 5 : hasNorms ? 7 : 4 + factors) + averages;
       EXPECT_EQ(
           launchesWithoutWaiting([&] { optimizer.step({.maxGradNorm = 1, .zeroGrad = true}); }),
           expected)
@@ -82,12 +83,14 @@ TEST(GpuCosts, MuonLaunchesForEachShapeAndNotEachMatrixAndUsesTensorCores) {
   EXPECT_EQ(launchesWithoutWaiting([&] { muonApply(w, g, m, {}, &workspace); }), 5U + 18 + 16);
 }
 
-TEST(GpuCosts, StatePerLineTakesAFewLaunchesForEachDenseMatrixAndNoneForATable) {
-  for (const auto& [name, fixed, each] :
-       {std::tuple{"adafactor", 5U, 5U}, {"rowwise_adagrad", 2U, 2U}}) {
-    Optimizer optimizer(name, 0.1);
-    for (int i = 0; i < 3; ++i) optimizer.add(std::to_string(i), P::zeros(4, 9), P::zeros(4, 9));
-    EXPECT_EQ(launchesWithoutWaiting([&] { optimizer.step(); }), fixed + 3 * each) << name;
+TEST(GpuCosts, StatePerLineTakesAFixedFewLaunchesAndNoneForATable) {
+  for (const auto& [name, launches] : {std::pair{"adafactor", 9U}, {"rowwise_adagrad", 4U}}) {
+    for (const size_t tensors : {size_t{1}, size_t{12}}) {
+      Optimizer optimizer(name, 0.1);
+      for (size_t i = 0; i < tensors; ++i)
+        optimizer.add(std::to_string(i), P::zeros(4 + i, 9), P::zeros(4 + i, 9));
+      EXPECT_EQ(launchesWithoutWaiting([&] { optimizer.step(); }), launches) << name;
+    }
   }
   const auto rows = rowsOf({5, 9, 5}, Device::gpu());
   const BaseMatrix gradRows = P::filled(3, 8, 1);

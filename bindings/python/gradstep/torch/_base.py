@@ -107,7 +107,7 @@ class Base(torch.optim.Optimizer):
         self._stepper.state = state
 
     def state_bytes(self) -> int:
-        """Of the parameters that have had a gradient, master copies included."""
+        """Of the parameters that have had a gradient, remainders included."""
         return self._stepper.state_bytes()
 
     @overload

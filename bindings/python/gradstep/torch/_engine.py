@@ -89,8 +89,9 @@ class Engine:
     def state(self, name: bytes, state: str) -> Tensor | None:
         """The state itself, or None if it is in 8-bit blocks."""
         managed = c_void_p()
-        self.call("state", name, state.encode(), byref(managed))
-        return _adopted(managed) if managed else None
+        self.call("state_array", name, state.encode(), byref(managed))
+        array = _adopted(managed)
+        return None if array.dtype is torch.uint8 else array
 
     def read_state(self, name: bytes, state: str) -> Tensor:
         managed = c_void_p()

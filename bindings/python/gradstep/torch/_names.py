@@ -21,6 +21,7 @@ _KEYS = (
 _ADJUSTMENTS = {None: 0, "original": 0, "match_rms_adamw": 1}
 
 _STATE_KEYS = {
+    "master": "remainder",
     "v": "exp_avg_sq",
     "vMax": "max_exp_avg_sq",
     "u": "exp_inf",

@@ -39,7 +39,6 @@ class Routine:
     ) -> None:
         self.active = active
         self._engine = active[0].engine
-        self._any_narrow = any(slot.is_narrow for slot in active)
         self._slots = slots
         self._counts = [slot.count for slot in slots]
         self._params = [slot.param for slot in slots]
@@ -99,6 +98,4 @@ class Routine:
             self._addresses = []  # unknown, should the call fail part of the way
             self._engine.call("set_grads", *self._arguments)
             self._addresses = addresses
-        if self._any_narrow:
-            self._engine.call("sync_from_values", None)
         return True

@@ -94,7 +94,6 @@ class Slot:
         #: The value's description serves for any gradient that lies just as it does.
         self.grad = describe(value if self.copy is None else self.copy)
         self.grad_address: int | None = None
-        self.is_narrow = value.element_size() == 2
         self.is_plain = not (self.is_table or param.is_complex()) and self.copy is None
 
         options = storage_options(kind.state_storage) | {"sparse": self.is_table}
@@ -126,16 +125,30 @@ class Slot:
         own = self.engine.state(self.name, state)
         return own is None or own.shape == self._ordered_shape
 
+    def _write(self, state: str, numbers: Tensor) -> None:
+        if state == "master" and (remainders := self.view(state)) is not None:
+            remainders.copy_(numbers)
+            return
+        if self._is_per_element(state):
+            numbers = self._laid_out(numbers)
+        else:
+            numbers = numbers.flatten() if state.endswith("Var") else numbers.contiguous()
+        self.engine.call("write_state", self.name, state.encode(), byref(describe(numbers)))
+
+    def _take_master_copy(self, master: Tensor) -> None:
+        """Older state has floats, which count where the parameter is still their rounding."""
+        value = self._ordered(self.param)
+        floats = self._laid_out(master).to(value.device)
+        floats = floats.where(floats.to(value.dtype) == value, value).contiguous()
+        self.engine.call("write_state", self.name, b"master", byref(describe(floats)))
+        self.store_copy()
+
     def _take(self, entries: Mapping[str, Any]) -> None:
         given = {key: entries[key] for key in self._keys if entries.get(key) is not None}
         for key, entry in given.items():
-            state = self._keys[key]
-            numbers = torch.as_tensor(entry)
-            if self._is_per_element(state):
-                numbers = self._laid_out(numbers)
-            else:
-                numbers = numbers.flatten() if state.endswith("Var") else numbers.contiguous()
-            self.engine.call("write_state", self.name, state.encode(), byref(describe(numbers)))
+            self._write(self._keys[key], torch.as_tensor(entry))
+        if "master" in entries and "remainder" in self._keys.keys() - given.keys():
+            self._take_master_copy(entries["master"])
         # Without a count, all that matters is whether the first step has been taken.
         self.steps = int(entries.get("step", "momentum_buffer" in given))
         self.restore_count()
@@ -144,6 +157,8 @@ class Slot:
         self.engine.call("set_step_count", self.name, c_int64(self.steps))
 
     def _as_pytorch_has_it(self, state: str, numbers: Tensor) -> Tensor:
+        if self.dtype.is_complex and not numbers.is_floating_point():
+            return numbers
         if numbers.shape == self._ordered_shape:
             numbers = torch.view_as_complex(numbers) if self.dtype.is_complex else numbers
             numbers = numbers.reshape([self.shape[axis] for axis in self._axes])

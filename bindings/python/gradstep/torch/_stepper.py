@@ -175,9 +175,6 @@ class Stepper:
                     slot.set_rows(grad, seen, in_use)
                 else:
                     moved.append((slot, slot.dense_gradient(grad, in_use), -1))
-            if slot.is_narrow:
-                # An edit through .data leaves no other trace.
-                slot.engine.call("sync_from_values", slot.name)
 
         for slot, _, _ in moved:
             slot.grad_address = -1  # unknown, should the call fail part of the way
@@ -242,7 +239,6 @@ class Stepper:
             slot.grad_address = None
         for slot in slots + self._add_new(groups, with_state=True):
             slot.load_copy()
-            slot.engine.call("sync_from_values", slot.name)
         self._switch("eval")
         for slot in self._slots.values():
             if _TRAINING in slot.engine.state_names(slot.name):

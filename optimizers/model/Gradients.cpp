@@ -1,0 +1,113 @@
+// The part of Parameters that runs in every step: gradients, dense and sparse.
+
+#include "gradstep/matrix/detail/Backend.h"
+#include "gradstep/matrix/detail/Checks.h"
+#include "gradstep/optimizers/model/Parameters.h"
+
+namespace gradstep::detail {
+
+void Parameters::noteGradient(const Parameter& parameter) {
+  aliases_.noteGradient(parameter);
+  if (entriesStale_) return;
+  tables_.setGradient(entryOf(parameter), parameter.gradForStep(), parameter.hasGrad());
+}
+
+void Parameters::setGrad(std::string_view function, std::string_view name, const AnyMatrix& grad) {
+  const Parameter& parameter = named(function, name);
+  if (parameter.isSparse())
+    fail(function, {inQuotes(name), " is a sparse table; use setSparseGrad"});
+  const View& view = viewOf(grad);
+  const View& value = viewOf(parameter.value());
+  checkFloating(function, reads("grad", grad));
+  if (view.height != value.height || view.width != value.width)
+    fail(function, {"grad is ", shapeOf(view), ", but ", inQuotes(name), " is ", shapeOf(value)});
+  const bool stays = parameter.hasGrad() && coincide(view, viewOf(parameter.grad())) &&
+                     view.readOnly == parameter.grad().isReadOnly();
+  if (!stays) checkFree(function, "grad", parameter, view);
+  mutableOf(parameter).setGrad(grad);
+  if (!stays) noteGradient(parameter);
+}
+
+void Parameters::dropGrad(const Parameter& parameter) {
+  const bool hadDense = parameter.hasGrad() && !parameter.isSparse();
+  mutableOf(parameter).dropGrad();
+  if (hadDense) noteGradient(parameter);
+}
+
+const Parameter& Parameters::tableNamed(std::string_view function, std::string_view name) const {
+  const Parameter& table = named(function, name);
+  if (!table.isSparse()) fail(function, {inQuotes(name), " was not added with addSparse"});
+  return table;
+}
+
+const Parameter& Parameters::tableForRows(std::string_view function, std::string_view name,
+                                          const AnyMatrix& rows, const AnyMatrix& gradRows) const {
+  const Parameter& table = tableNamed(function, name);
+  const ElementType type = gradRows.elementType();
+  if (type != table.type() && type != arithmeticType(table.type())) {
+    fail(function,
+         {"gradRows is ", nameOf(type), ", but ", inQuotes(name), " is ", nameOf(table.type())});
+  }
+  checkShape(function, reads("gradRows", gradRows), rows.getElementCnt(), table.value().getWidth());
+  checkFree(function, "gradRows", table, viewOf(gradRows));
+  return table;
+}
+
+void Parameters::setSparseGrad(std::string_view function, std::string_view name,
+                               const AnyMatrix& rows, const AnyMatrix& gradRows) {
+  const Parameter& table = tableForRows(function, name, rows, gradRows);
+  aliases_.reserveRows();
+  mutableOf(table).setRows(function, rows, gradRows);
+  aliases_.noteRows(table);
+}
+
+void Parameters::addSparseGrad(std::string_view function, std::string_view name,
+                               const AnyMatrix& rows, const AnyMatrix& gradRows) {
+  const Parameter& table = tableForRows(function, name, rows, gradRows);
+  aliases_.checkRowsApart(function, table, viewOf(gradRows), nullptr);
+  if (table.hasGrad()) aliases_.checkRowsApart(function, table, viewOf(table.grad()), &table);
+  mutableOf(table).addRows(function, rows, gradRows);
+}
+
+void Parameters::catchUp(std::string_view function, std::string_view name, const AnyMatrix& rows) {
+  const Parameter& table = tableNamed(function, name);
+  table.rowsToCatchUp().put(function, 0, viewOf(rows));
+  catchUp(table, &table.rowsToCatchUp());
+}
+
+void Parameters::catchUp(const Parameter& table, RowList* rows) {
+  if (!table.canLag()) return;
+  layOut();
+  const size_t entry = entryOf(table);
+  const SparseGrad listed =
+      rows != nullptr ? rows->sort(entry, {}) : SparseGrad{entry, table.value().getHeight()};
+  Step step = tables_.step();
+  const Batch batch = Batch::of(step.hostTensors[entry], entry);
+  step.purpose = Purpose::kCatchUp;
+  step.batches = {&batch, 1};
+  step.sparse = {&listed, 1};
+  stepBackendOf(step.device).run(step);
+}
+
+void Parameters::prepareStep(std::string_view function, bool zeroGrad) {
+  aliases_.checkGradients(function, zeroGrad);
+  const Device device = tables_.device();
+  ranks_.prepare(device);
+  if (capacity_.workBytes == 0) return;
+  memoryOf(device).scratch(device);
+  backendOf(device).prepareProducts(device);
+}
+
+Step Parameters::beginStep() {
+  aliases_.noteStep();
+  layOut();
+  tables_.beginStep();
+  sparseGrads_.clear();
+  for (const Parameter* table : sparse_)
+    sparseGrads_.push_back(mutableOf(*table).takeRows(entryOf(*table)));
+  Step step = tables_.step();
+  step.sparse = sparseGrads_;
+  return step;
+}
+
+}  // namespace gradstep::detail

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "gradstep/optimizers/model/Averaging.h"
+#include "gradstep/optimizers/model/Parameters.h"
+
+namespace gradstep::detail {
+
+/// All that an Optimizer has been told. Each part guards itself, and the functions here are those
+/// that take several parts.
+///
+/// Every call checks and allocates first, and only then changes anything, by steps that cannot
+/// fail. So a refusal, or a lack of memory, leaves the optimizer as it was.
+struct Model {
+  Model(const Algorithm& algorithm, const OptimizerOptions& chosen, std::shared_ptr<Ranks> holders);
+  Model(const Model&) = delete;
+  Model& operator=(const Model&) = delete;
+  ~Model() = default;
+
+  const OptimizerOptions options;
+  const std::shared_ptr<Ranks> ranks;
+  Tables tables{"Optimizer", Device::cpu()};
+  Groups groups{tables};
+  Parameters parameters{tables, groups, *ranks};
+  Averaging averaging{*this};
+  std::map<std::string, std::string> notes;
+
+  /// As Ranks::agree.
+  void agree(std::string_view function, FunctionRef<void(Call&)> prepare) const {
+    ranks->agree(*this, function, prepare);
+  }
+
+  void add(std::string_view function, std::string_view name, Parameter::Kind kind,
+           const AnyMatrix& value, const AnyMatrix* grad, const ParameterOptions& asked);
+
+  /// Refuses a call that names no group, if there are tensors and none is in a group that it
+  /// reaches.
+  void checkReachesTensors(std::string_view function, std::string_view reason,
+                           FunctionRef<bool(const Group&)> reaches) const;
+  /// Checks them against the group's members, and adds any state that they need.
+  void changeSettings(std::string_view function, const Group& group, const Algorithm& settings);
+  /// Does neither, and cannot fail.
+  void takeSettings(const Group& group, const Algorithm& settings);
+
+  void step(std::string_view function, const StepOptions& asked);
+};
+
+}  // namespace gradstep::detail

@@ -1,0 +1,58 @@
+#pragma once
+
+#include "gradstep/optimizers/step/WholeMatrix.h"
+
+// The order of a step, for every algorithm and device.
+namespace gradstep::detail {
+
+/// Tensors that go through their passes together, before any later one starts.
+struct Wave {
+  Range tensors;
+  /// If not null, the wave is only this stack.
+  const Batch* stack = nullptr;
+
+  /// Stacks take turns in the one workspace, so the passes that use it wait for the stack's wave.
+  bool runs(Pass pass, const Declaration& algorithm) const {
+    const bool stacked = pass >= Pass::kOpening && algorithm.passes.has(Pass::kTransform);
+    return pass == Pass::kSumGradients ||
+           (algorithm.passes.has(pass) && stacked == (stack != nullptr));
+  }
+};
+
+/// Walks the passes. A back end's `runner` has plan(), run(pass, wave), and waveFrom(first), which
+/// says how many tensors to take together.
+template <class Runner>
+void walk(const Step& step, const Runner& runner) {
+  const auto run = [&](Pass pass, const Wave& wave) {
+    if (pass != Pass::kSumGradients && pass != Pass::kSumNorms) return runner.run(pass, wave);
+    const NormSet norms = step.normsIn(pass, step.norms);
+    if (norms == 0) return;
+    runner.run(pass, wave);
+    if (step.addUp == nullptr) return;
+    const size_t doubles = step.tensorCount * (sizeof(SumSquares) / sizeof(double));
+    for (const NormSet norm : {kGradientNorm, kValueNorm, kDirectionNorm}) {
+      if ((norms & norm) != 0)
+        (*step.addUp)(rowView(step.ofTensors(norm), doubles, ElementType::kDouble, step.device));
+    }
+  };
+
+  if (step.purpose == Purpose::kCatchUp) return run(Pass::kUpdate, {step.batches.front().tensors});
+  if (step.purpose == Purpose::kStep) {
+    run(Pass::kSumGradients, {{0, step.tensorCount}});
+    runner.plan();
+  }
+  for (Wave wave{}; wave.tensors.end < step.tensorCount;) {
+    wave.tensors = runner.waveFrom(wave.tensors.end);
+    step.passes.forEach(Pass::kSumLines, [&](Pass pass) {
+      if (pass != Pass::kTransform) run(pass, wave);
+    });
+  }
+  for (const Batch& stack : step.stacks) {
+    stack.algorithm->passes.forEach(
+        needsTransform(step, stack) ? Pass::kOpening : Pass::kUpdate, [&](Pass pass) {
+          pass == Pass::kTransform ? transform(step, stack) : run(pass, {stack.tensors, &stack});
+        });
+  }
+}
+
+}  // namespace gradstep::detail
