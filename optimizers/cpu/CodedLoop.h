@@ -137,7 +137,9 @@ template <bool kInOrder, bool kBlocks, class Rule, class Value, class Grad, clas
   size_t first = 0;
   for (; first < elements.size() && (states.beginBlock(first) && ...); first += kRound) {
     uint32_t hashes[kRound / 2];
+#ifndef __CUDACC__  // nvcc warns of this pragma
 #pragma GCC unroll 1
+#endif
     for (size_t done = 0; done < kRound; done += kGrain) {
       const size_t i = first + done;
       value.widen(i), grad.widen(i), (states.widen(i), ...);

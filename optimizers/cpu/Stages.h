@@ -108,24 +108,28 @@ void ruleLoop(const AnyRule<T>& any, const Run<T>& shared) {
 #pragma clang diagnostic pop
 #endif
 
+/// Null if a state in kAbsent is not optional.
+template <class S, class T, bool kOpening, unsigned kAbsent>
+typename Loops<T>::Loop loopWithout() {
+  if constexpr ((kAbsent & ~kOptionalStates<S>) != 0) {
+    return nullptr;
+  } else {
+    return ruleLoop<RuleOf<S, T, kOpening>, T, kOperandsOf<S> + kLineOperandsOf<S>,
+                    kAbsent << kFirstState, kWrittenOperands<S, kOpening>, false>;
+  }
+}
+
 template <class S, class T, bool kOpening, unsigned... kMask>
 Loops<T> loopsOf(std::integer_sequence<unsigned, kMask...> /*all*/) {
   using Rule = RuleOf<S, T, kOpening>;
-  constexpr size_t kCount = kOperandsOf<S> + kLineOperandsOf<S>;
-  constexpr unsigned kWritten = kWrittenOperands<S, kOpening>;
-  const auto loopFor = []<unsigned kAbsent>() -> typename Loops<T>::Loop {
-    if constexpr ((kAbsent & ~kOptionalStates<S>) != 0)
-      return nullptr;
-    else
-      return ruleLoop<Rule, T, kCount, kAbsent << kFirstState, kWritten, false>;
-  };
   Loops<T> loops{
       [](AnyRule<T>& any, const GroupEntry::Settings& settings, const StepContext& context) {
         new (any.bytes) Rule(makeRule<S, T, kOpening>(settings.as<S>(), context));
       },
-      kWritten,
-      {loopFor.template operator()<kMask>()...}};
-  if constexpr (kHasDirection<S>) loops.direction = ruleLoop<Rule, T, kCount, 0, 0, true>;
+      kWrittenOperands<S, kOpening>,
+      {loopWithout<S, T, kOpening, kMask>()...}};
+  if constexpr (kHasDirection<S>)
+    loops.direction = ruleLoop<Rule, T, kOperandsOf<S> + kLineOperandsOf<S>, 0, 0, true>;
   if constexpr (kLineOperandsOf<S> != 0) {
     loops.advance = [](const AnyRule<T>& any, size_t count, T* states, const T* meanSquares) {
       for (size_t i = 0; i < count; ++i) any.template as<Rule>().advance(states[i], meanSquares[i]);

@@ -117,7 +117,7 @@ struct TensorEntry {
   const Declaration* algorithm = nullptr;
   Options options{};
   uint64_t noiseKey = 0;
-  /// Those of its 8-bit state. Chunks begin where a block does.
+  /// Those of its 8-bit state. All chunks but the first begin where a block does.
   BlockGrid blocks{};
   /// Only the host's is kept up to date.
   OperandSummary summary{};
@@ -143,7 +143,7 @@ struct TensorEntry {
   /// The first element of a dense chunk; past the last chunk, the end of the range.
   GRADSTEP_HD size_t startOf(size_t chunk) const {
     const size_t index = range.begin + (chunk - chunks.begin) * chunkSize;
-    return index < range.end ? blocks.roundDown(index) : range.end;
+    return index < range.end ? atLeast(blocks.roundDown(index), range.begin) : range.end;
   }
   GRADSTEP_HD Range elementsOf(Range some) const {
     return {startOf(some.begin), startOf(some.end)};

@@ -167,7 +167,7 @@ static void stateLivesInTheCallersArray(void) {
   gradstep_optimizer* optimizer = made("sgd", LIST({"learningRate", 1}, {"momentum", 0.5}));
   OK(gradstep_add(optimizer, "w", &value, &grad, NULL, NULL));
   OK(gradstep_set_step_count(optimizer, "w", 1));
-  REFUSED(gradstep_set_state(optimizer, "w", "m", &tooShort), "\"m\"");
+  REFUSED(gradstep_set_state(optimizer, "w", "m", &tooShort), "m of \"w\" must have the shape [2]");
   REFUSED(gradstep_set_state(optimizer, "w", "m", &grad), "overlaps");
   OK(gradstep_set_state(optimizer, "w", "m", &own));
   OK(gradstep_step(optimizer, NULL, NULL));

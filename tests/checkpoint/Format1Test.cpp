@@ -44,14 +44,15 @@ struct RawFile {
 };
 
 /// A last-place difference in float may tip the rounding of a 16-bit number.
-double roundingOf(const std::string& dtype) {
-  return dtype == "BF16" ? 0x1p-7 : dtype == "F16" ? 0x1p-10 : 2e-6;
+double roundingOf(const std::string& dtype, int count) {
+  return dtype == "BF16" ? count * 0x1p-7 : std::min(count, 1) * (dtype == "F16" ? 0x1p-10 : 2e-6);
 }
 
 using ByKey = std::map<std::string, Values>;
 
-/// Those in `instead` are expected in place of the file's.
-void expectTensorsOf(const std::string& file, const Optimizer& optimizer, bool exact,
+/// Each number may be off by so many `roundings`. Those in `instead` are expected in place of the
+/// file's.
+void expectTensorsOf(const std::string& file, const Optimizer& optimizer, int roundings,
                      const ByKey& instead = {}) {
   const RawFile expected(contentsOf(dataPath("format-1") / file));
   RawFile actual(snapshotOf(optimizer));
@@ -72,7 +73,7 @@ void expectTensorsOf(const std::string& file, const Optimizer& optimizer, bool e
                          ? valuesOf(optimizer.readState(key.substr(master.size()), "master"))
                          : actual.numbersOf(key),
                      instead.contains(key) ? instead.at(key) : expected.numbersOf(key),
-                     exact ? 0 : roundingOf(item.value().at("dtype"))))
+                     roundingOf(item.value().at("dtype"), roundings)))
         << file << ": " << key;
   }
 }
@@ -132,7 +133,7 @@ TYPED_TEST(Format1, EveryAlgorithmLoadsExactlyAndGoesOnAsItWouldHave) {
     model.addLate();
     model.addUnstepped();
     model.optimizer.load(dataPath("format-1") / (run.name + ".safetensors"));
-    expectTensorsOf(run.name + ".safetensors", model.optimizer, true);
+    expectTensorsOf(run.name + ".safetensors", model.optimizer, 0);
     EXPECT_EQ(model.optimizer.stepCount(), Format1Model::kSavedAt);
 
     DecayedRun decayed(run.name);
@@ -144,7 +145,11 @@ TYPED_TEST(Format1, EveryAlgorithmLoadsExactlyAndGoesOnAsItWouldHave) {
                    step);
     }
     model.optimizer.catchUp();
-    expectTensorsOf(run.name + ".later.safetensors", model.optimizer, false, decayed.tensors());
+    // That release had other noise, so each stochastic step may have rounded the other way.
+    const int roundings = run.rounding == Rounding::kStochastic
+                              ? Format1Model::kLastStep - Format1Model::kSavedAt
+                              : 1;
+    expectTensorsOf(run.name + ".later.safetensors", model.optimizer, roundings, decayed.tensors());
   }
 }
 

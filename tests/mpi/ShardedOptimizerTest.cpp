@@ -518,7 +518,10 @@ TEST(Disagreement, IsAnErrorOnEveryRank) {
 
 TYPED_TEST(ShardedIn16Bits, WeightsComeInAndGoOutWithTheirMastersDigits) {
   const SharedDirectory directory;
-  const Values digits = randomValues(size_t{300} * 250, 1);
+  Values digits = randomValues(size_t{300} * 250, 1);
+  if (TypeParam::kPlace.type == ElementType::kFloat16) {
+    for (double& x : digits) x -= std::fmod(x, 0x1p-38);  // a remainder holds no finer digits
+  }
   Weights weights;
   weights.add("w", On<float, false>::matrix(300, 250, digits));
   if (rank == 0) weights.save(directory / "in");

@@ -84,7 +84,7 @@ TEST(GpuCosts, MuonLaunchesForEachShapeAndNotEachMatrixAndUsesTensorCores) {
 }
 
 TEST(GpuCosts, StatePerLineTakesAFixedFewLaunchesAndNoneForATable) {
-  for (const auto& [name, launches] : {std::pair{"adafactor", 9U}, {"rowwise_adagrad", 4U}}) {
+  for (const auto& [name, launches] : {std::pair{"adafactor", 8U}, {"rowwise_adagrad", 4U}}) {
     for (const size_t tensors : {size_t{1}, size_t{12}}) {
       Optimizer optimizer(name, 0.1);
       for (size_t i = 0; i < tensors; ++i)

@@ -242,7 +242,9 @@ class Stepper:
         self._switch("eval")
         for slot in self._slots.values():
             if _TRAINING in slot.engine.state_names(slot.name):
-                self._state[slot.param] = self._state[slot.param] | {_TRAINING: slot.view(_TRAINING)}
+                self._state[slot.param] = self._state[slot.param] | {
+                    _TRAINING: slot.view(_TRAINING)
+                }
 
     def train(self, groups: Sequence[Group]) -> None:
         if not self._engines_evaluate:
