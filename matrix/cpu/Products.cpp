@@ -1,6 +1,7 @@
 #include "gradstep/matrix/cpu/Products.h"
 
 #include <cblas.h>
+#include <omp.h>
 
 #include <mutex>
 
@@ -13,18 +14,25 @@ CBLAS_TRANSPOSE transposeIf(bool yes) { return yes ? CblasTrans : CblasNoTrans; 
 int asInt(size_t n) { return static_cast<int>(n); }
 
 /// OpenBLAS's serial build may hand one buffer to two callers, whose products then come out wrong.
-std::unique_lock<std::mutex> turnAtSerialBlas() {
-  static std::mutex turn;
-  return openblas_get_parallel() == OPENBLAS_SEQUENTIAL ? std::unique_lock(turn)
-                                                        : std::unique_lock<std::mutex>();
+/// Its OpenMP build shares out one product at a time, and other callers spin on the cores
+/// meanwhile.
+bool needsTurn(const Products& products) {
+  constexpr double kMostUnshared = 64 * 64 * 64;
+  if (openblas_get_parallel() == OPENBLAS_SEQUENTIAL) return true;
+  return openblas_get_parallel() == OPENBLAS_OPENMP && omp_in_parallel() == 0 &&
+         omp_get_max_threads() > 1 &&
+         double(products.c.first.size()) * double(products.depth()) > kMostUnshared;
 }
+
+std::mutex turnAtBlas;
 
 /// Calls body(T, index of a product, the routine for T).
 template <class ForFloat, class ForDouble, class Body>
 void forEachProduct(const Products& products, ForFloat forFloat, ForDouble forDouble,
                     const Body& body) {
-  const std::unique_lock turn = turnAtSerialBlas();
   callThreadedLibrary([&] {
+    const auto turn =
+        needsTurn(products) ? std::unique_lock(turnAtBlas) : std::unique_lock<std::mutex>();
     for (size_t i = 0; i < products.count; ++i) {
       products.c.first.type == ElementType::kDouble ? body(double{}, i, forDouble)
                                                     : body(float{}, i, forFloat);
