@@ -319,7 +319,9 @@ TEST_P(Libtorch, Steps16BitParametersAsTorchOptimStepsFloatCopies) {
       reference.step();
       for (size_t i = 0; i < ours.parameters().size(); ++i) {
         // Half of the last place. Without remainders, steps this small would be lost.
-        const double rounding = type == torch::kHalf ? 0x1p-11 : 0x1p-8;
+        // An edit leaves the remainder, which is another half.
+        const bool edited = step >= 20 && ours.parameters()[i].is_same(ours.head->weight);
+        const double rounding = (type == torch::kHalf ? 0x1p-11 : 0x1p-8) * (edited ? 2 : 1);
         ASSERT_TRUE(
             ours.parameters()[i].to(torch::kFloat).allclose(copies.parameters()[i], rounding, 1e-6))
             << step;

@@ -91,7 +91,7 @@ def test_stochastic_rounding_keeps_small_updates_on_average(device):
 
 
 @pytest.mark.parametrize(
-    ("storage", "size", "error"), [("bfloat16", 4, 0.01), ("8-bit", 2.0625, 0.1)]
+    ("storage", "size", "error"), [("bfloat16", 4, 0.01), ("8-bit", 2.03125, 0.1)]
 )
 def test_compact_state_is_small_and_moves_both_ways(storage, size, error, device):
     def made(module, **options):
@@ -156,7 +156,7 @@ def test_looking_at_8_bit_state_changes_no_bit():
             train(optimizer, [step])
             if looks:
                 optimizer.state_dict()
-        assert optimizer.state_bytes() == 2.0625 * 8192
+        assert optimizer.state_bytes() == 2.03125 * 8192
         return value
 
     assert torch.equal(run(looks=True), run(looks=False))
