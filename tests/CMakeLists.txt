@@ -82,6 +82,8 @@ add_test(NAME gpu COMMAND gradstep_tests --gtest_brief=1 --gtest_filter=*Gpu*:-H
 set_tests_properties(gpu PROPERTIES SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests")
 add_test(NAME gpu_emulated
   COMMAND gradstep_tests_emulated --gtest_brief=1 --gtest_filter=*Gpu*:-Huge*)
+# The longest tests start first.
+set_tests_properties(gpu_emulated PROPERTIES COST 100)
 # Debian's serial build of OpenBLAS is not safe for several callers by itself.
 find_file(GRADSTEP_SERIAL_OPENBLAS libopenblas.so.0
   PATHS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/openblas-serial NO_DEFAULT_PATH)
@@ -96,7 +98,8 @@ add_test(NAME huge CONFIGURATIONS Huge COMMAND gradstep_tests --gtest_filter=Hug
 # Ranks on this machine alone, over shared memory, however few cores it has.
 set(mpi_environment OMPI_MCA_btl=self,vader OMPI_MCA_oob_tcp_if_include=lo
   OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
-  OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMP_NUM_THREADS=1)
+  OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_mpi_yield_when_idle=1
+  OMP_NUM_THREADS=1)
 
 if(GRADSTEP_HAS_MPI)
   add_executable(gradstep_mpi_tests mpi/ShardedOptimizerTest.cpp $<TARGET_OBJECTS:gradstep_mpi>)
@@ -124,7 +127,7 @@ if(GRADSTEP_EXAMPLES)
   add_test(NAME examples COMMAND_EXPAND_LISTS COMMAND
     Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/packaging/test_examples.py
     $<TARGET_FILE_DIR:fashion_mnist> $<$<BOOL:${GRADSTEP_HAS_MPI}>:${MPIEXEC_EXECUTABLE}>)
-  set_tests_properties(examples PROPERTIES ENVIRONMENT "${mpi_environment}" RUN_SERIAL ON)
+  set_tests_properties(examples PROPERTIES ENVIRONMENT "${mpi_environment}" COST 100)
 endif()
 
 add_test(NAME headers COMMAND
