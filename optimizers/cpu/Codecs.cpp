@@ -156,7 +156,8 @@ template <bool kSigned>
 void widenBlocks(float* to, const uint8_t* codes, const int16_t* scales, size_t count) {
   forEachTile({0, count}, BlockGrid::kSize, [&](Range block) {
     const BlockCode<kSigned> code(static_cast<uint16_t>(*scales++));
-    runAll(WidenBlock<kSigned>{to + block.begin, codes + block.begin, code}, block.size());
+    float* const numbers = to + block.begin;
+    runAll(WidenBlock<kSigned>{numbers, codes + block.begin, code}, block.size());
   });
 }
 
@@ -181,8 +182,8 @@ void narrowBlocks(uint8_t* codes, int16_t* scales, const float* from, size_t cou
     const auto code = BlockCode<kSigned>::fitting(
         largest, ordinary || std::all_of(numbers.begin(), numbers.end(), isFinite<float>));
     *scales++ = static_cast<int16_t>(code.scale());
-    runAll(NarrowBlock<kSigned>{codes + block.begin, numbers.data(), noise + block.begin, code,
-                                ordinary},
+    uint8_t* const to = codes + block.begin;
+    runAll(NarrowBlock<kSigned>{to, numbers.data(), noise + block.begin, code, ordinary},
            block.size());
   });
 }

@@ -120,7 +120,7 @@ void ChunkWorker<T>::updateRows(const Chunks& chunks) {
   // Most tables need no tiles, which would cost as much as a short row's arithmetic.
   const unsigned stored = use.read & ((1U << table.algorithm->operands) - 1);
   const bool inPlace =
-      stored == table.summary.plain && width % kLanes == 0 && width <= kMostColumns;
+      stored == table.summary.plain && width > 0 && width % kLanes == 0 && width <= kMostColumns;
   Run<T> whole{width, {}, {}, nullptr};
 
   const Range entries = table.shareOf(sparse.count, chunks.range);

@@ -25,7 +25,7 @@ class Tiles {
   explicit Tiles(const Step& step) : step_(step) {}
 
   /// Calls body(tile, run) in order. The elements begin and end where blocks do.
-  void forEach(const TensorEntry& tensor, Range elements, const Use& use,
+  void forEach(const TensorEntry& tensor, Range elements, const Use& given,
                FunctionRef<void(Range, Run<T>&)> body);
 
   /// Points the run's operand at a buffer for the caller to fill, and returns that.

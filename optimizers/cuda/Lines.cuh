@@ -18,7 +18,7 @@ __device__ void sumSegments(const Lines<T>& lines, Range jobs, const Term& term,
   const size_t wanted = atMost(atMost(axis.length, lines.segmentLength) / 16,
                                size_t{alongRows ? kBlockSize : kBlockSize / kWarpSize});
   unsigned team = 1;
-  while (2 * team <= wanted) team *= 2;
+  while (team <= wanted / 2) team *= 2;
   const unsigned teams = kBlockSize / team;
   const unsigned own = alongRows ? threadIdx.x / team : threadIdx.x % teams;
   const unsigned member = alongRows ? threadIdx.x % team : threadIdx.x / teams;

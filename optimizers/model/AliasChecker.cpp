@@ -82,8 +82,7 @@ void AliasChecker::checkRowsApart(std::string_view function, const Parameter& ta
     fail(function,
          {"gradRows of ", inQuotes(table.name()),
           " overlaps the gradRows that setSparseGrad borrowed for ", inQuotes(other->name()),
-          " until the step; to use one buffer again, pass it only to addSparseGrad, which copies "
-          "it"});
+          " until the step; to reuse a buffer, pass it only to addSparseGrad, which copies it"});
   }
 }
 

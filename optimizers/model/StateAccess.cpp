@@ -57,6 +57,11 @@ void writeState(std::string_view function, const Parameter& parameter, std::stri
   const KeptState& state = parameter.states().named(function, name);
   const Operand to = numbersOf(function, parameter, state);
   const std::string what = concat({inQuotes(name), " of ", inQuotes(parameter.name())});
+  if (state.declared == &kMaster && parameter.isShared()) {
+    fail(function, {"one rank's share of ", what,
+                    " would leave the ranks with different values; write the values on every rank, "
+                    "or call loadWeights"});
+  }
   checkFloating(function, reads("numbers", numbers));
   if (numbers.getHeight() != state.matrix.getHeight() ||
       numbers.getWidth() != state.matrix.getWidth()) {

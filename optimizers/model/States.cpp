@@ -140,9 +140,12 @@ std::vector<KeptState> States::plan(const Algorithm& algorithm, Choice also) con
   const auto add = [&](const State& state, Extent extent, ElementType type) {
     states.push_back({&state, Codec::kNearest, planned(extent, type)});
   };
+  // A state cannot move to another storage while rows owe it their idle steps.
+  const bool lags = outline_.sparse && declaration.sparse == SparseRows::kLagging;
   for (const State& state : declaration.states) {
+    const bool fine = state.fine || (lags ? !state.fineBeside.empty() : isKept(state.fineBeside));
     if (state.per == Per::kElement && isKept(state.name))
-      states.push_back(perElement(outline_, state, !state.fine && !isKept(state.fineBeside)));
+      states.push_back(perElement(outline_, state, !fine));
   }
   if (outline_.codec == Codec::kSplit) add(kMaster, outline_.ofState(), ElementType::kInt16);
   const bool heldElsewhere = outline_.range.size() < outline_.countOf(kMaster);

@@ -22,8 +22,8 @@ Contender adamFloor(const Work& work) {
     const detail::View& value = viewOf(work->values[i]);
     const auto state = [&](const char* name) {
       const std::string tensor = std::to_string(i);
-      return is16Bit(value.type) ? wordsOf(work->optimizer.state<bfloat16>(tensor, name))
-                                 : wordsOf(work->optimizer.state(tensor, name));
+      return detail::is16Bit(value.type) ? wordsOf(work->optimizer.state<bfloat16>(tensor, name))
+                                         : wordsOf(work->optimizer.state(tensor, name));
     };
     pieces.push_back({total,
                       value.bytes() / 4,

@@ -18,7 +18,7 @@ using Tensors = std::vector<Tensor>;
 Tensor borrow(const detail::AnyMatrix& matrix) {
   const detail::View& view = viewOf(matrix);
   const auto type = view.type == ElementType::kInt64 ? at::kLong
-                    : is16Bit(view.type)             ? at::kBFloat16
+                    : detail::is16Bit(view.type)     ? at::kBFloat16
                                                      : at::kFloat;
   return at::from_blob(view.data, {static_cast<int64_t>(view.size())}, type);
 }
@@ -263,7 +263,7 @@ void addPeerStep(Contest& contest, const Workload& work, const StepOptions& opti
   if (options.zeroGrad) {
     add("_foreach_norm, fused", [=](Copy& c) { fullSequence(c, options, false); });
     add("dot, fused", [=](Copy& c) { fullSequence(c, options, true); });
-  } else if (is16Bit(viewOf(work.values[0]).type)) {
+  } else if (detail::is16Bit(viewOf(work.values[0]).type)) {
     add("fused float", adamW, 0.05);  // bfloat16's rounding is a few percent of these steps
     add("fused bfloat16", adamW, 0.1, at::kBFloat16);
   } else if (name == "adamw") {

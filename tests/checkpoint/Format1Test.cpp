@@ -93,7 +93,7 @@ class DecayedRun {
       const Values gradient = valuesOf(model.gradients.at(tensor));
       Values none(gradient.size());
       const auto state = [&](const std::string& which) -> Values& {
-        return at("gradstep/" + which + "/" + tensor);
+        return at(detail::concat({"gradstep/", which, "/", tensor}));
       };
       Values& w = tensor == "half" ? state("master") : at(tensor);
       Values& squares = state(centred ? "meanSquare" : "accum");

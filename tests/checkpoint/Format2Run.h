@@ -30,7 +30,7 @@ struct Format2Run {
 
   /// Numbers that 8 bits hold exactly.
   static CpuMatrix moments() {
-    const CpuMatrix numbers(1, kCount);
+    CpuMatrix numbers(1, kCount);
     for (size_t i = 0; i < kCount; ++i)
       numbers.getData()[i] = std::ldexp(static_cast<float>(8 + i % 7), -static_cast<int>(i % 5));
     return numbers;

@@ -107,6 +107,17 @@ TYPED_TEST(SparseRows, ShareNoElementWithStateOrALaterParameter) {
   EXPECT_TRUE(refuses([&] { optimizer.add("w", gradRows, gradRows.clone()); }, {"gradRows of"}));
 }
 
+TYPED_TEST(SparseRows, MayHaveNoColumns) {
+  const auto whole = TypeParam::filled(3, 4, 1), gradRows = TypeParam::filled(2, 4, 1);
+  for (const char* name : {"sgd", "rowwise_adagrad"}) {
+    Optimizer optimizer(name, 1);
+    optimizer.addSparse("table", whole.subMatrix(0, 3, 1, 1));
+    optimizer.setSparseGrad("table", rowsOf({0, 2}), gradRows.subMatrix(0, 2, 1, 1));
+    EXPECT_EQ(optimizer.step({.maxGradNorm = 1}).gradNorm(), 0) << name;
+    EXPECT_TRUE(equals(whole, Values(12, 1))) << name;
+  }
+}
+
 TYPED_TEST(SparseRows, RunsOfAnyLengthAreSummedWhole) {
   std::vector<int64_t> rows;
   Values expected;

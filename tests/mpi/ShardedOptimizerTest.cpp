@@ -534,6 +534,9 @@ TYPED_TEST(ShardedIn16Bits, WeightsComeInAndGoOutWithTheirMastersDigits) {
   optimizer.broadcastValues();
   EXPECT_TRUE(equals(mean, {1}));
   EXPECT_EQ(optimizer.loadWeights(directory / "in", {.strict = false}).missing.size(), 1U);
+  EXPECT_TRUE(
+      refuses([&] { optimizer.writeState("w", "master", optimizer.readState("w", "master")); },
+              {"on every rank"}));
   optimizer.setNote("rank", std::to_string(rank));
   optimizer.save(directory / "run");
   optimizer.load(directory / "run");

@@ -10,6 +10,12 @@ struct Impostor {
   double rate = 1;
 };
 
+/// Counts each row's idle steps, in a state whose storage depends on another.
+struct IdleCounter {
+  double rate = 1;
+  bool more = false;
+};
+
 }  // namespace
 }  // namespace gradstep::test
 
@@ -22,6 +28,22 @@ struct gradstep::Definition<gradstep::test::Impostor> : DefinitionBase {
   template <class T>
   static auto rule(const test::Impostor& /*s*/, const StepContext& c) {
     return [rate = T(c.rate)](T& w, T g) { w -= rate * g; };
+  }
+};
+
+template <>
+struct gradstep::Definition<gradstep::test::IdleCounter> : DefinitionBase {
+  using S = test::IdleCounter;
+  static constexpr std::string_view kName = "idle_counter";
+  static constexpr Setting<S> kSettings[]{{"rate", &S::rate, kFinite, Role::kRate},
+                                          {"more", &S::more}};
+  static constexpr State kStates[]{{.name = "idle", .fineBeside = "other"},
+                                   {.name = "other", .onlyWith = "more"}};
+  static constexpr SparseRows kSparse = SparseRows::kLagging;
+
+  template <class T>
+  static auto rule(const S& /*s*/, const StepContext& c) {
+    return [steps = T(c.idleSteps)](T& /*w*/, T /*g*/, T& idle, T& /*other*/) { idle += steps; };
   }
 };
 
@@ -82,6 +104,15 @@ TYPED_TEST(OwnAlgorithms, APlainFileGivesNoKernelsButMaySetTheSettings) {
   } else {
     add();
   }
+}
+
+TEST(OwnAlgorithm, ALaggingTablesCompactStateCatchesUpWhenAnotherIsTurnedOn) {
+  Optimizer optimizer(IdleCounter{}, {.stateStorage = StateStorage::k8Bit});
+  optimizer.addSparse("table", CpuMatrix(32, 128));
+  for (int step = 0; step < 5; ++step) optimizer.step();
+  optimizer.setSettings(IdleCounter{.more = true});
+  optimizer.catchUp();
+  EXPECT_TRUE(equals(optimizer.readState("table", "idle"), Values(4096, 4)));
 }
 
 TEST(OwnAlgorithm, IsCheckedByWhatItDeclares) {
