@@ -4,7 +4,7 @@
 set(never_fuse $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>
   $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-ffp-contract=off> $<$<COMPILE_LANGUAGE:CUDA>:-fmad=false>)
 set(flush_on_gpu $<$<COMPILE_LANGUAGE:CUDA>:-ftz=true>)
-set(rule_kernels optimizers/cuda/BuiltIn.cu)
+set(rule_kernels optimizers/cuda/BuiltIn.cu optimizers/cuda/Average.cu)
 
 # For all of the project's own targets, and none of a user's.
 function(gradstep_warnings target)

@@ -3,7 +3,6 @@
 #include "gradstep/optimizers/cuda/SortRows.cuh"
 #include "gradstep/optimizers/cuda/Stages.cuh"
 #include "gradstep/optimizers/cuda/Upload.cuh"
-#include "gradstep/optimizers/step/Average.h"
 #include "gradstep/optimizers/step/Planning.h"
 #include "gradstep/optimizers/step/Walk.h"
 
@@ -117,21 +116,6 @@ __global__ void __launch_bounds__(kBlockSize) sumRowsKernel(const Step step, con
       [&](size_t matrix, size_t /*segment*/, T sum) { all.sums[matrix] = sum; });
 }
 
-/// One thread block per chunk.
-__global__ void __launch_bounds__(kBlockSize, kResidentBlocks) averageKernel(const Step step) {
-  const TensorEntry& tensor = tensorOfChunk(step, {0, step.tensorCount}, blockIdx.x);
-  if (tensor.average == nullptr || !step.updates()) return;
-  const Operand operands[]{tensor.operands[kValue], tensor.averageOperand()};
-  const auto& chunk = madeForBlock<Chunk<2>>(step, tensor, size_t{blockIdx.x}, &operands[0]);
-  const auto moveIn = [&](auto type) {
-    using T = decltype(type);
-    const auto move = [op = MovingAverage<T>(step.clock->averageDecay, tensor.hasGrad)](
-                          uint32_t /*index*/, T w, T& average) { op(average, w); };
-    chunk.walk<T, 0b10>(false, move);
-  };
-  tensor.isDouble() ? moveIn(double{}) : moveIn(float{});
-}
-
 /// Each pass is a launch or two over all tensors, or over each batch.
 struct Runner {
   const Step& step;
@@ -176,7 +160,7 @@ class Backend final : public StepBackend {
     walk(step, Runner{step});
     // A graph must be ready for a keepAverage() between its replays.
     if (step.purpose == Purpose::kStep && (step.averages || gpuMemory().capturing(step.device)))
-      launch(step.device, {step.chunkCount}, averageKernel, step);
+      moveAverages(step);
   }
 
   void copyUnlessSkipped(const Step& step, const View& to, const View& from) const override {

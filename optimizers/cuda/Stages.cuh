@@ -13,6 +13,9 @@ struct Stages {
   void (*launch)(Pass, const Step&, const Batch&);
 };
 
+/// In Average.cu. It serves all batches at once.
+void moveAverages(const Step& step);
+
 /// A tensor's rule, and the scale that the gradient takes on its way in.
 template <class S, class T, bool kOpening = false>
 struct ScaledRule {
@@ -162,8 +165,9 @@ __device__ void updateRow(const ScaledRule<S, T>& scaled, const TensorEntry& tab
   }
 }
 
+/// In double it may need all the registers that one block can have.
 template <class S, class T>
-__global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
+__global__ void __launch_bounds__(kBlockSize, std::is_same_v<T, double> ? 1 : kResidentBlocks)
     rowsKernel(const Step step, const Batch batch, const __grid_constant__ TableGrads grads) {
   const SparseGrad& sparse = grads.tables[blockIdx.y];
   const TensorEntry& table = step.tensors[sparse.tensor];

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[2]
-FILES = [f"optimizers/cuda/{name}.cu" for name in ("BuiltIn", "Backend")]
+FILES = [f"optimizers/cuda/{name}.cu" for name in ("BuiltIn", "Backend", "Average")]
 FILES += [f"matrix/cuda/{name}.cu" for name in ("Backend", "AxisReduce")]
 
 # An H100 issues about 11 instructions in the time that it moves a byte.
