@@ -9,8 +9,8 @@ install(DIRECTORY utils matrix optimizers DESTINATION ${header_dir}
   FILES_MATCHING PATTERN *.h PATTERN *.cuh)
 install(FILES optimizers/gradstep.h optimizers/Rule.h bindings/libtorch/TorchOptimizer.h
   DESTINATION ${header_dir})
-install(FILES bindings/libtorch/AnyOptions.h bindings/libtorch/Options.h bindings/libtorch/Slot.h
-  DESTINATION ${header_dir}/bindings/libtorch)
+install(DIRECTORY bindings/libtorch DESTINATION ${header_dir}/bindings
+  PATTERN TorchOptimizer.h EXCLUDE)
 
 if(GRADSTEP_HAS_MPI)
   install(TARGETS gradstep_mpi EXPORT gradstepMpiTargets)

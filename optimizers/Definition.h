@@ -61,6 +61,8 @@ struct State {
   bool fine = false;
   /// Another state. While that is kept, this one is `fine` too.
   std::string_view fineBeside{};
+  /// Its key in a PyTorch optimizer's state, if that is not `name`.
+  std::string_view torchName{};
 };
 
 /// The 2-norms of a tensor that factor() may ask for, joined by |.

@@ -4,6 +4,7 @@
 #include "gradstep/optimizers/model/Limits.h"
 #include "gradstep/optimizers/model/Model.h"
 #include "gradstep/optimizers/model/StateAccess.h"
+#include "gradstep/optimizers/sharding/TeamRanks.h"
 #include "gradstep/utils/detail/Utf8.h"
 
 namespace gradstep {
@@ -17,6 +18,13 @@ void checkDefaultIsUsed(std::string_view function, const Model& model) {
                             [](const Group& group) { return group.name == kDefaultGroup; });
 }
 
+void checkOwnsCounts(std::string_view function, const Model& model) {
+  for (const Parameter& each : model.parameters) {
+    if (each.lentSteps())
+      fail(function, {"the step count of ", inQuotes(each.name()), " is the caller's to save"});
+  }
+}
+
 }  // namespace
 
 Optimizer::Optimizer(const Algorithm& algorithm, const OptimizerOptions& options)
@@ -25,6 +33,10 @@ Optimizer::Optimizer(const Algorithm& algorithm, const OptimizerOptions& options
 Optimizer::Optimizer(std::string_view algorithm, double learningRate,
                      const OptimizerOptions& options)
     : Optimizer(Algorithm(algorithm, learningRate), options) {}
+
+Optimizer::Optimizer(const Algorithm& algorithm, const OptimizerOptions& options, Team team)
+    : model_(std::make_shared<Model>(algorithm, options,
+                                     std::make_shared<TeamRanks>(std::move(team)))) {}
 
 Optimizer::Optimizer(Optimizer&& other) noexcept = default;
 Optimizer& Optimizer::operator=(Optimizer&& other) noexcept = default;
@@ -171,6 +183,14 @@ void Optimizer::setState(std::string_view name, std::string_view stateName,
   model().parameters.setState("Optimizer::setState", name, stateName, matrix);
 }
 
+std::vector<StatePlan> Optimizer::planState(size_t height, size_t width, ElementType type,
+                                            const ParameterOptions& options) const {
+  const AnyMatrix value({nullptr, height, width, width, Device::cpu(), type}, nullptr);
+  const Parameter parameter = model().parameterFor(
+      "Optimizer::planState", "the tensor", Parameter::Kind::kDense, value, nullptr, options);
+  return parameter.states().planFor(parameter.algorithm());
+}
+
 AnyMatrix Optimizer::readState(std::string_view name, std::string_view stateName,
                                ElementType type) const {
   constexpr std::string_view kName = "Optimizer::readState";
@@ -236,18 +256,22 @@ StepReport Optimizer::step(const StepOptions& options) {
 int64_t Optimizer::stepCount() const { return model().tables.clock().steps; }
 
 int64_t Optimizer::stepCount(std::string_view name) const {
-  return model().tables.record(model().parameters.named("Optimizer::stepCount", name).slot()).steps;
+  const Parameter& parameter = model().parameters.named("Optimizer::stepCount", name);
+  return parameter.stepCount(model().tables.record(parameter.slot()).steps);
 }
 
 void Optimizer::setStepCount(int64_t steps) {
   checkStepCount("Optimizer::setStepCount", steps);
   model().tables.setAllSteps(steps);
+  for (const Parameter& parameter : model().parameters) parameter.showStepCount(steps);
 }
 
 void Optimizer::setStepCount(std::string_view name, int64_t steps) {
   constexpr std::string_view kName = "Optimizer::setStepCount";
   checkStepCount(kName, steps);
-  model().tables.setSteps(model().parameters.named(kName, name).slot(), steps);
+  const Parameter& parameter = model().parameters.named(kName, name);
+  model().tables.setSteps(parameter.slot(), steps);
+  parameter.showStepCount(steps);
 }
 
 void Optimizer::setLossScaler(const LossScaler& scaler) {
@@ -299,9 +323,13 @@ std::string Optimizer::note(std::string_view key) const {
 
 const std::map<std::string, std::string>& Optimizer::notes() const { return model().notes; }
 
-void Optimizer::save(const std::filesystem::path& path) const { saveCheckpoint(model(), path); }
+void Optimizer::save(const std::filesystem::path& path) const {
+  checkOwnsCounts("Optimizer::save", model());
+  saveCheckpoint(model(), path);
+}
 
 LoadReport Optimizer::load(const std::filesystem::path& path, const LoadOptions& options) {
+  checkOwnsCounts("Optimizer::load", model());
   return loadCheckpoint(model(), path, options);
 }
 

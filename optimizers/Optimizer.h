@@ -7,7 +7,9 @@
 #include "gradstep/optimizers/LossScaler.h"
 #include "gradstep/optimizers/Options.h"
 #include "gradstep/optimizers/Schedule.h"
+#include "gradstep/optimizers/StateArrays.h"
 #include "gradstep/optimizers/StepReport.h"
+#include "gradstep/optimizers/Team.h"
 #include "gradstep/optimizers/Weights.h"
 
 namespace gradstep {
@@ -24,6 +26,8 @@ class Optimizer {
   explicit Optimizer(const Algorithm& algorithm, const OptimizerOptions& options = {});
   /// By one of algorithmNames(), with the other settings at their defaults.
   Optimizer(std::string_view algorithm, double learningRate, const OptimizerOptions& options = {});
+  /// For this process's parts of tensors. Each is added with its wholeCount, and has no gaps.
+  Optimizer(const Algorithm& algorithm, const OptimizerOptions& options, Team team);
   Optimizer(Optimizer&& other) noexcept;
   Optimizer& operator=(Optimizer&& other) noexcept;
   virtual ~Optimizer();
@@ -105,6 +109,11 @@ class Optimizer {
   /// From now on the state lives in the caller's matrix, with what that holds. It has the shape,
   /// type and device of the state's handle.
   void setState(std::string_view name, std::string_view stateName, const AnyMatrix& matrix);
+
+  /// The state that add would make for a value of that size and type, so that the caller can
+  /// allocate it and pass it in ParameterOptions::state. Not for a ShardedOptimizer.
+  std::vector<StatePlan> planState(size_t height, size_t width, ElementType type,
+                                   const ParameterOptions& options = {}) const;
 
   /// A copy of the numbers that a state stands for, whatever its storage. Those of "master" are the
   /// weights with all their digits.

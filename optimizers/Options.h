@@ -100,6 +100,12 @@ struct ParameterOptions {
   Order order = Order::kRowMajor;
   /// For add: as by Optimizer::setState, so that the optimizer never allocates these.
   StateMatrices state{};
+  /// For add: a 1 x 1 float matrix on the tensor's device, in which its step count lives from now
+  /// on. A sparse table then counts only the steps in which it is given rows. Checkpoints are
+  /// refused.
+  std::optional<AnyMatrix> stepCount{};
+  /// In a Team: the number of elements of the whole tensor, of which the value is one part.
+  std::optional<size_t> wholeCount{};
 
   /// Names every field, so that what Optimizer::options() returned can be edited and passed back.
   operator OptionChanges() const {
@@ -107,7 +113,7 @@ struct ParameterOptions {
   }
 };
 
-/// With maxGradNorm or lossScale, a step whose gradients are not all finite is skipped.
+/// With any option but zeroGrad, a step whose gradients' norm is not finite is skipped.
 struct StepOptions {
   /// Scales all gradients down, if need be, to this 2-norm. Infinity takes the norm alone.
   std::optional<double> maxGradNorm{};
@@ -115,6 +121,10 @@ struct StepOptions {
   std::optional<double> lossScale{};
   /// Clears the dense gradients, even if the step is skipped.
   bool zeroGrad = false;
+  /// The norm of the unscaled gradients, if the caller knows it. The step then takes none itself.
+  std::optional<double> gradNorm{};
+  /// Takes the norm and skips the step, so that several optimizers can agree on one gradNorm.
+  bool normOnly = false;
 };
 
 struct LoadOptions {

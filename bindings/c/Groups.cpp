@@ -1,6 +1,6 @@
 // The C calls on algorithms, optimizers and groups.
 
-#include "gradstep/bindings/c/Boundary.h"
+#include "gradstep/bindings/c/Tensors.h"
 
 using namespace gradstep;
 using namespace gradstep::detail;
@@ -44,6 +44,39 @@ Schedule scheduleOf(const Caller& caller, std::string_view kind, const gradstep_
   return schedule.withWarmup(warmup);
 }
 
+Team teamOf(const Caller& caller, const gradstep_team& given) {
+  const auto vectorOf = [](const AnyMatrix& row) { return exported(row, {row.getElementCnt()}); };
+  const auto check = [](int status) {
+    if (status != 0) fail("gradstep_step", {"a function of the team has returned ", status});
+  };
+  if (given.add_up == nullptr) caller.refuse({"add_up is null"});
+  Team team{given.rank, given.size, given.by_rows != 0,
+            [=](const AnyMatrix& row) { check(given.add_up(given.context, vectorOf(row))); }};
+  if (given.exchange == nullptr) return team;
+  team.exchange = [=](const AnyMatrix& sent, std::span<const size_t> sentCounts,
+                      const AnyMatrix& received, std::span<const size_t> receivedCounts) {
+    check(given.exchange(given.context, vectorOf(sent), sentCounts.data(), vectorOf(received),
+                         receivedCounts.data()));
+  };
+  return team;
+}
+
+gradstep_optimizer* created(const Caller& caller, const char* name,
+                            const gradstep_setting* settings, const gradstep_setting* options,
+                            const gradstep_team* team) {
+  bool stochastic = false;
+  int64_t seed = 0;
+  StateStorage storage = StateStorage::kDefault;
+  readList(caller, options,
+           {{"stochastic", &stochastic}, {"seed", &seed}, {"stateBits", &storage}});
+  const OptimizerOptions chosen{stochastic ? Rounding::kStochastic : Rounding::kMasterCopy,
+                                static_cast<uint64_t>(seed), storage};
+  const Algorithm algorithm = algorithmOf(caller, name, settings);
+  return new gradstep_optimizer{team != nullptr
+                                    ? Optimizer(algorithm, chosen, teamOf(caller, *team))
+                                    : Optimizer(algorithm, chosen)};
+}
+
 }  // namespace
 
 gradstep_status gradstep_algorithm_name(size_t index, const char** name) {
@@ -62,19 +95,29 @@ gradstep_status gradstep_default_setting(const char* algorithm, size_t index,
   });
 }
 
+gradstep_status gradstep_algorithm_traits(const char* algorithm, const gradstep_setting* settings,
+                                          gradstep_traits* traits) {
+  return guarded(__func__, [&](const Caller& caller) {
+    const Algorithm chosen = algorithmOf(caller, algorithm, settings);
+    caller.at(traits, "traits") = {static_cast<gradstep_neighbours>(chosen.neighbours()),
+                                   chosen.sparseRows() == SparseRows::kLazy ? 1 : 0};
+  });
+}
+
 gradstep_status gradstep_create(const char* algorithm, const gradstep_setting* settings,
                                 const gradstep_setting* options, gradstep_optimizer** optimizer) {
   return guarded(__func__, [&](const Caller& caller) {
     caller.at(optimizer, "optimizer") = nullptr;
-    bool stochastic = false;
-    int64_t seed = 0;
-    StateStorage storage = StateStorage::kDefault;
-    readList(caller, options,
-             {{"stochastic", &stochastic}, {"seed", &seed}, {"stateBits", &storage}});
-    const OptimizerOptions chosen{stochastic ? Rounding::kStochastic : Rounding::kMasterCopy,
-                                  static_cast<uint64_t>(seed), storage};
-    *optimizer =
-        new gradstep_optimizer{Optimizer(algorithmOf(caller, algorithm, settings), chosen)};
+    *optimizer = created(caller, algorithm, settings, options, nullptr);
+  });
+}
+
+gradstep_status gradstep_create_in_team(const char* algorithm, const gradstep_setting* settings,
+                                        const gradstep_setting* options, const gradstep_team* team,
+                                        gradstep_optimizer** optimizer) {
+  return guarded(__func__, [&](const Caller& caller) {
+    caller.at(optimizer, "optimizer") = nullptr;
+    *optimizer = created(caller, algorithm, settings, options, team);
   });
 }
 

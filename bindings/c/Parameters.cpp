@@ -1,4 +1,4 @@
-// The C calls on parameters, their gradients and their state.
+// The C calls on parameters and their gradients.
 
 #include "gradstep/bindings/c/Tensors.h"
 
@@ -35,35 +35,42 @@ std::optional<AnyMatrix> gradientOf(const Caller& caller, const Tensor& value, c
 void readOptions(const Caller& caller, const gradstep_setting* list, ParameterOptions& options,
                  bool& sparse) {
   bool groupDecay = false;
+  int64_t wholeCount = -1;
   readList(caller, list,
            {{"rateScale", &options.rateScale},
             {"weightDecay", &options.weightDecay},
             {"groupDecay", &groupDecay},
             {"trustRatio", &options.trustRatio},
             {"stateBits", &options.stateStorage},
-            {"sparse", &sparse}});
+            {"sparse", &sparse},
+            {"wholeCount", &wholeCount}});
   if (groupDecay) options.weightDecay.reset();
+  if (wholeCount >= 0) options.wholeCount = static_cast<size_t>(wholeCount);
+}
+
+ParameterOptions optionsFor(const Caller& caller, const TensorOptions& value, const char* group,
+                            const gradstep_setting* list, bool& sparse) {
+  ParameterOptions options{.shape = value.shape,
+                           .group = std::string(groupOf(group)),
+                           .scalar = value.scalar,
+                           .order = value.order};
+  readOptions(caller, list, options, sparse);
+  return options;
+}
+
+void add(const Caller& caller, Optimizer& core, std::string_view name, const AnyMatrix& value,
+         const std::optional<AnyMatrix>& grad, const ParameterOptions& options, bool sparse) {
+  if (sparse && grad) caller.refuse({"a sparse table takes no grad"});
+  const bool goesByRows = core.algorithm(options.group).neighbours() == Neighbours::kMatrix;
+  if ((goesByRows && options.order == Order::kTransposed) ||
+      (sparse && options.order != Order::kRowMajor))
+    caller.refuse({inQuotes(name), " is stepped by its rows, so it must be row-major"});
+  if (grad) return core.add(name, value, *grad, options);
+  sparse ? core.addSparse(name, value, options) : core.addWithoutGrad(name, value, options);
 }
 
 AnyMatrix gradRowsOf(const Caller& caller, const DLTensor* tensor) {
   return rowMajorTensor(caller, tensor, "grad_rows").matrix;
-}
-
-AnyMatrix arrayOf(const Caller& caller, const gradstep_optimizer* optimizer, const char* name,
-                  const char* state) {
-  return caller.core(optimizer).anyState(caller.text(name, "name"), caller.text(state, "state"));
-}
-
-/// A tensor of the state's shape, as a matrix of its height and width.
-AnyMatrix matrixForState(const Caller& caller, const gradstep_optimizer* optimizer,
-                         const char* name, const char* state, const DLTensor* tensor) {
-  const AnyMatrix like = arrayOf(caller, optimizer, name, state);
-  const Shape shape = optimizer->core.stateShape(name, state);
-  const Tensor given = rowMajorTensor(caller, tensor, state);
-  if (given.options.shape != shape)
-    caller.refuse({state, " of ", inQuotes(name), " must have the shape ", textOf(shape)});
-  const bool fits = given.matrix.getHeight() == like.getHeight();
-  return fits ? given.matrix : reshapeMatrix(given.matrix, like.getHeight(), like.getWidth());
 }
 
 }  // namespace
@@ -77,20 +84,57 @@ gradstep_status gradstep_add(gradstep_optimizer* optimizer, const char* name, co
     const std::optional<AnyMatrix> gradient =
         gradientOf(caller, tensor, grad, caller.text(name, "name"));
     bool sparse = false;
-    ParameterOptions chosen;
-    readOptions(caller, options, chosen, sparse);
-    chosen.group = groupOf(group);
-    chosen.shape = tensor.options.shape;
-    chosen.scalar = tensor.options.scalar;
-    chosen.order = tensor.options.order;
-    if (sparse && gradient) caller.refuse({"a sparse table takes no grad"});
-    const bool goesByRows = core.algorithm(chosen.group).neighbours() == Neighbours::kMatrix;
-    if ((goesByRows && chosen.order == Order::kTransposed) ||
-        (sparse && chosen.order != Order::kRowMajor))
-      caller.refuse({inQuotes(name), " is stepped by its rows, so it must be row-major"});
-    if (gradient) return core.add(name, tensor.matrix, *gradient, chosen);
-    sparse ? core.addSparse(name, tensor.matrix, chosen)
-           : core.addWithoutGrad(name, tensor.matrix, chosen);
+    const ParameterOptions chosen = optionsFor(caller, tensor.options, group, options, sparse);
+    add(caller, core, name, tensor.matrix, gradient, chosen, sparse);
+  });
+}
+
+gradstep_status gradstep_plan_state(const gradstep_optimizer* optimizer, const DLTensor* value,
+                                    const char* group, const gradstep_setting* options,
+                                    size_t index, gradstep_state_plan* plan) {
+  return guarded(__func__, [&](const Caller& caller) {
+    const auto [view, layout] = describedBy(caller, value, "value");
+    bool sparse = false;
+    const ParameterOptions chosen = optionsFor(caller, layout, group, options, sparse);
+    const std::vector plans =
+        caller.core(optimizer).planState(view.height, view.width, view.type, chosen);
+    caller.at(plan, "plan") = {};
+    if (index >= plans.size()) return;
+    const StatePlan& own = plans[index];
+    const State& state = *own.declared;
+    // The names of built-in states are string literals.
+    *plan = {state.name.data(),
+             (state.torchName.empty() ? state.name : state.torchName).data(),
+             static_cast<gradstep_per>(state.per),
+             dlTypeOf(own.type),
+             own.count,
+             own.scalesPerRow,
+             own.start,
+             own.evalWeight,
+             state.nonNegative ? 1 : 0,
+             state.onlyWith.empty() ? 0 : 1,
+             own.replicated ? 1 : 0};
+  });
+}
+
+gradstep_status gradstep_add_with_state(gradstep_optimizer* optimizer, const char* name,
+                                        const DLTensor* value, const char* group,
+                                        const gradstep_setting* options, const DLTensor* step_count,
+                                        size_t count, const char* const* states,
+                                        const DLTensor* const* arrays) {
+  return guarded(__func__, [&](const Caller& caller) {
+    const Tensor tensor = floatingTensor(caller, value, "value");
+    bool sparse = false;
+    ParameterOptions chosen = optionsFor(caller, tensor.options, group, options, sparse);
+    if (step_count != nullptr)
+      chosen.stepCount = anyTensor(caller, step_count, "step_count").matrix;
+    for (size_t i = 0; i < count; ++i) {
+      const std::string_view state = caller.text((&caller.at(states, "states"))[i], "a state");
+      chosen.state.emplace(state,
+                           rowMajorTensor(caller, (&caller.at(arrays, "arrays"))[i], state).matrix);
+    }
+    add(caller, caller.core(optimizer), caller.text(name, "name"), tensor.matrix, std::nullopt,
+        chosen, sparse);
   });
 }
 
@@ -178,68 +222,5 @@ gradstep_status gradstep_catch_up(gradstep_optimizer* optimizer, const char* nam
   return guarded(__func__, [&](const Caller& caller) {
     Optimizer& core = caller.core(optimizer);
     name != nullptr ? core.catchUp(name, indices(caller, rows)) : core.catchUp();
-  });
-}
-
-gradstep_status gradstep_state_name(const gradstep_optimizer* optimizer, const char* name,
-                                    size_t index, const char** state) {
-  return guarded(__func__, [&](const Caller& caller) {
-    caller.at(state, "state") =
-        lentAt(caller.core(optimizer).stateNames(caller.text(name, "name")), index);
-  });
-}
-
-gradstep_status gradstep_state(const gradstep_optimizer* optimizer, const char* name,
-                               const char* state, DLManagedTensor** tensor) {
-  return guarded(__func__, [&](const Caller& caller) {
-    const AnyMatrix array = arrayOf(caller, optimizer, name, state);
-    const ElementType type = array.elementType();
-    caller.at(tensor, "tensor") = nullptr;
-    if (type != ElementType::kUint8 && type != ElementType::kInt16)
-      *tensor = exported(array, optimizer->core.stateShape(name, state));
-  });
-}
-
-gradstep_status gradstep_state_array(const gradstep_optimizer* optimizer, const char* name,
-                                     const char* state, DLManagedTensor** tensor) {
-  return guarded(__func__, [&](const Caller& caller) {
-    const AnyMatrix array = arrayOf(caller, optimizer, name, state);
-    caller.at(tensor, "tensor") = nullptr;
-    *tensor = exported(array, optimizer->core.stateShape(name, state));
-  });
-}
-
-gradstep_status gradstep_set_state(gradstep_optimizer* optimizer, const char* name,
-                                   const char* state, const DLTensor* array) {
-  return guarded(__func__, [&](const Caller& caller) {
-    const AnyMatrix matrix = matrixForState(caller, optimizer, name, state, array);
-    optimizer->core.setState(name, state, matrix);
-  });
-}
-
-gradstep_status gradstep_read_state(const gradstep_optimizer* optimizer, const char* name,
-                                    const char* state, DLManagedTensor** tensor) {
-  return guarded(__func__, [&](const Caller& caller) {
-    const bool isDouble =
-        arrayOf(caller, optimizer, name, state).elementType() == ElementType::kDouble;
-    const Optimizer& core = optimizer->core;
-    caller.at(tensor, "tensor") = nullptr;
-    *tensor =
-        exported(core.readState(name, state, isDouble ? ElementType::kDouble : ElementType::kFloat),
-                 core.stateShape(name, state));
-  });
-}
-
-gradstep_status gradstep_write_state(gradstep_optimizer* optimizer, const char* name,
-                                     const char* state, const DLTensor* numbers) {
-  return guarded(__func__, [&](const Caller& caller) {
-    const AnyMatrix matrix = matrixForState(caller, optimizer, name, state, numbers);
-    optimizer->core.writeState(name, state, matrix);
-  });
-}
-
-gradstep_status gradstep_state_bytes(const gradstep_optimizer* optimizer, size_t* bytes) {
-  return guarded(__func__, [&](const Caller& caller) {
-    caller.at(bytes, "bytes") = caller.core(optimizer).stateBytes();
   });
 }

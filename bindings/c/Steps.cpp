@@ -13,7 +13,9 @@ gradstep_status gradstep_step(gradstep_optimizer* optimizer, const gradstep_sett
     readList(caller, options,
              {{"maxGradNorm", &chosen.maxGradNorm},
               {"lossScale", &chosen.lossScale},
-              {"zeroGrad", &chosen.zeroGrad}});
+              {"zeroGrad", &chosen.zeroGrad},
+              {"gradNorm", &chosen.gradNorm},
+              {"normOnly", &chosen.normOnly}});
     const StepReport& stepped = optimizer->stepped = caller.core(optimizer).step(chosen);
     if (report != nullptr) *report = {stepped.gradNorm(), stepped.skipped() ? 1 : 0};
   });

@@ -1,8 +1,10 @@
 #include "gradstep/bindings/c/Tensors.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "gradstep/matrix/detail/Operands.h"
+#include "gradstep/utils/detail/Memory.h"
 
 namespace gradstep::detail::c {
 namespace {
@@ -17,12 +19,17 @@ constexpr std::array<DLDataType, 8> kTypes{{{kDLFloat, 32, 1},
                                             {kDLInt, 16, 1},
                                             {kDLUInt, 8, 1}}};
 
-Device deviceOf(const Caller& caller, DLDevice device, std::string_view argument) {
+Device deviceOf(const Caller& caller, const DLTensor& tensor, std::string_view argument) {
   // Another language may have put any number there.
   int32_t kind = 0;
-  std::memcpy(&kind, &device.device_type, sizeof(kind));
+  std::memcpy(&kind, &tensor.device.device_type, sizeof(kind));
   if (kind == kDLCPU || kind == kDLCUDAHost) return Device::cpu();
-  if (kind == kDLCUDA || kind == kDLCUDAManaged) return Device::gpu(device.device_id);
+  if (kind == kDLCUDA) return Device::gpu(tensor.device.device_id);
+  // DLPack fixes the id of managed memory at 0, so only CUDA knows its GPU.
+  if (kind == kDLCUDAManaged) {
+    checkDevice(caller.function(), Device::gpu());
+    return gpuMemory().homeOf(tensor.data);
+  }
   caller.refuse(
       {argument, " is on a device of type ", kind, ", which is neither the CPU nor CUDA"});
 }
@@ -52,7 +59,10 @@ ElementType typeOf(const Caller& caller, DLDataType type, std::string_view argum
   return static_cast<ElementType>(found - kTypes.begin());
 }
 
-Tensor anyTensor(const Caller& caller, const DLTensor* pointer, std::string_view argument) {
+DLDataType dlTypeOf(ElementType type) { return kTypes[static_cast<size_t>(type)]; }
+
+std::pair<View, TensorOptions> describedBy(const Caller& caller, const DLTensor* pointer,
+                                           std::string_view argument) {
   const DLTensor& tensor = caller.at(pointer, argument);
   const int rank = tensor.ndim;
   if (rank < 0 || (rank > 0 && tensor.shape == nullptr)) caller.refuse({argument, " has no shape"});
@@ -62,7 +72,7 @@ Tensor anyTensor(const Caller& caller, const DLTensor* pointer, std::string_view
       1,
       1,
       0,
-      deviceOf(caller, tensor.device, argument),
+      deviceOf(caller, tensor, argument),
       typeOf(caller, tensor.dtype, argument)};
   int64_t count = 1;
   for (int axis = 0; axis < rank; ++axis) {
@@ -89,6 +99,11 @@ Tensor anyTensor(const Caller& caller, const DLTensor* pointer, std::string_view
   } else {
     caller.refuse({argument, " has strides that no matrix has; pass a row-major copy"});
   }
+  return {view, std::move(options)};
+}
+
+Tensor anyTensor(const Caller& caller, const DLTensor* pointer, std::string_view argument) {
+  auto [view, options] = describedBy(caller, pointer, argument);
   return {borrowMatrix(view), std::move(options)};
 }
 
@@ -113,16 +128,19 @@ DLManagedTensor* exported(const AnyMatrix& matrix, const Shape& shape) {
   struct Owner {
     AnyMatrix matrix;
     std::vector<int64_t> shape;
+    std::vector<int64_t> strides;
     DLManagedTensor managed{};
   };
   const View& view = viewOf(matrix);
-  auto* const owner = new Owner{matrix, {shape.begin(), shape.end()}};
+  std::vector<int64_t> strides(shape.size());
+  std::exclusive_scan(shape.rbegin(), shape.rend(), strides.rbegin(), size_t{1}, std::multiplies());
+  auto* const owner = new Owner{matrix, {shape.begin(), shape.end()}, std::move(strides)};
   owner->managed = {{view.data,
                      {view.device.isGpu() ? kDLCUDA : kDLCPU, view.device.id()},
                      static_cast<int>(shape.size()),
-                     kTypes[static_cast<size_t>(view.type)],
+                     dlTypeOf(view.type),
                      owner->shape.data(),
-                     nullptr,
+                     owner->strides.data(),
                      0},
                     owner,
                     [](DLManagedTensor* self) { delete static_cast<Owner*>(self->manager_ctx); }};

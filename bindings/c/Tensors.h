@@ -10,11 +10,15 @@ struct Tensor {
   TensorOptions options;
 };
 
+/// As it is described, with no look at its memory.
+std::pair<View, TensorOptions> describedBy(const Caller& caller, const DLTensor* pointer,
+                                           std::string_view argument);
 Tensor anyTensor(const Caller& caller, const DLTensor* pointer, std::string_view argument);
 Tensor floatingTensor(const Caller& caller, const DLTensor* tensor, std::string_view argument);
 Tensor rowMajorTensor(const Caller& caller, const DLTensor* tensor, std::string_view argument);
 AnyMatrix indices(const Caller& caller, const DLTensor* rows);
 ElementType typeOf(const Caller& caller, DLDataType type, std::string_view argument);
+DLDataType dlTypeOf(ElementType type);
 
 /// It keeps the matrix, which has no gaps, alive.
 DLManagedTensor* exported(const AnyMatrix& matrix, const Shape& shape);

@@ -38,6 +38,57 @@ typedef struct {
 
 typedef struct gradstep_optimizer gradstep_optimizer;
 
+/* What, beside an element's own numbers, decides its step: at most the tensor as a whole, the rows
+ * and columns of its matrix, or those of its last two sizes. */
+typedef enum { GRADSTEP_ANY_ORDER, GRADSTEP_BY_MATRIX, GRADSTEP_BY_SHAPE } gradstep_neighbours;
+
+typedef struct {
+  gradstep_neighbours neighbours;
+  int32_t lazy_rows; /* whether it steps a sparse table and leaves the other rows alone */
+} gradstep_traits;
+
+typedef enum {
+  GRADSTEP_PER_ELEMENT,
+  GRADSTEP_PER_ROW,
+  GRADSTEP_PER_COLUMN,
+  GRADSTEP_PER_TENSOR
+} gradstep_per;
+
+/* One state that a tensor will have. The fields are those of the C++ StatePlan and State. */
+typedef struct {
+  const char* name;
+  const char* torch_name;
+  gradstep_per per;
+  DLDataType type;
+  size_t count;
+  size_t scales_per_row;
+  double start;
+  double eval_weight;
+  int32_t non_negative;
+  int32_t optional; /* whether a setting calls for it */
+  int32_t replicated;
+} gradstep_state_plan;
+
+/* Numbers in any storage. `side` is null, the scales of uint8 codes, or the remainders of 16-bit
+ * values. */
+typedef struct {
+  const DLTensor* array;
+  const DLTensor* side;
+  int32_t non_negative;
+} gradstep_stored;
+
+/* Processes that each hold one part of every tensor. The functions are given vectors, whose
+ * deleters they must call, and return 0 if they succeed. `exchange` may be null. */
+typedef struct {
+  size_t rank;
+  size_t size;
+  int32_t by_rows;
+  void* context;
+  int (*add_up)(void* context, DLManagedTensor* row);
+  int (*exchange)(void* context, DLManagedTensor* sent, const size_t* sent_counts,
+                  DLManagedTensor* received, const size_t* received_counts);
+} gradstep_team;
+
 /* NOLINTEND(modernize-use-using) */
 
 /* "MAJOR.MINOR.PATCH", of the library that is loaded. */
@@ -53,10 +104,16 @@ gradstep_status gradstep_set_num_threads(int threads);
 gradstep_status gradstep_algorithm_name(size_t index, const char** name);
 gradstep_status gradstep_default_setting(const char* algorithm, size_t index,
                                          gradstep_setting* setting);
+gradstep_status gradstep_algorithm_traits(const char* algorithm, const gradstep_setting* settings,
+                                          gradstep_traits* traits);
 
 /* Options: stochastic, seed, and stateBits (32, 16 or 8). */
 gradstep_status gradstep_create(const char* algorithm, const gradstep_setting* settings,
                                 const gradstep_setting* options, gradstep_optimizer** optimizer);
+/* A null team is none. In one, each tensor is added with the option wholeCount. */
+gradstep_status gradstep_create_in_team(const char* algorithm, const gradstep_setting* settings,
+                                        const gradstep_setting* options, const gradstep_team* team,
+                                        gradstep_optimizer** optimizer);
 void gradstep_destroy(gradstep_optimizer* optimizer);
 
 /* Groups. A null group is "default". */
@@ -82,6 +139,17 @@ gradstep_status gradstep_set_schedule(gradstep_optimizer* optimizer, const char*
 gradstep_status gradstep_add(gradstep_optimizer* optimizer, const char* name, const DLTensor* value,
                              const DLTensor* grad, const char* group,
                              const gradstep_setting* options);
+/* The state that a value of this shape and type would have. Its data and device are not read. */
+gradstep_status gradstep_plan_state(const gradstep_optimizer* optimizer, const DLTensor* value,
+                                    const char* group, const gradstep_setting* options,
+                                    size_t index, gradstep_state_plan* plan);
+/* Adds it without a gradient. The states that are named live in your row-major arrays, and its step
+ * count in `step_count`, which is one float or null. */
+gradstep_status gradstep_add_with_state(gradstep_optimizer* optimizer, const char* name,
+                                        const DLTensor* value, const char* group,
+                                        const gradstep_setting* options, const DLTensor* step_count,
+                                        size_t count, const char* const* states,
+                                        const DLTensor* const* arrays);
 gradstep_status gradstep_add_buffer(gradstep_optimizer* optimizer, const char* name,
                                     const DLTensor* buffer);
 gradstep_status gradstep_remove(gradstep_optimizer* optimizer, const char* name);
@@ -109,8 +177,8 @@ gradstep_status gradstep_catch_up(gradstep_optimizer* optimizer, const char* nam
 
 /* Steps. */
 
-/* Options: maxGradNorm, lossScale and zeroGrad. `report` may be null; asking for one waits for a
- * GPU. */
+/* Options: maxGradNorm, lossScale, zeroGrad, gradNorm and normOnly. `report` may be null; asking
+ * for one waits for a GPU. */
 gradstep_status gradstep_step(gradstep_optimizer* optimizer, const gradstep_setting* options,
                               gradstep_report* report);
 /* Of one gradient, in the latest step. */
@@ -152,6 +220,7 @@ gradstep_status gradstep_read_state(const gradstep_optimizer* optimizer, const c
 gradstep_status gradstep_write_state(gradstep_optimizer* optimizer, const char* name,
                                      const char* state, const DLTensor* numbers);
 gradstep_status gradstep_state_bytes(const gradstep_optimizer* optimizer, size_t* bytes);
+gradstep_status gradstep_convert_numbers(const gradstep_stored* to, const gradstep_stored* from);
 
 /* Files. */
 

@@ -2,7 +2,7 @@
 
 #include <torch/optim.h>
 
-#include "gradstep/bindings/libtorch/Slot.h"
+#include "gradstep/bindings/libtorch/Tensors.h"
 
 // A group's options as an algorithm.
 namespace gradstep {

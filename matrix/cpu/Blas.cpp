@@ -1,12 +1,11 @@
 #include "gradstep/matrix/cpu/Blas.h"
 
-#include <cblas.h>
-
 #include <array>
 
 #include "gradstep/matrix/cpu/Avx2.h"
 #include "gradstep/matrix/cpu/Elementwise.h"
 #include "gradstep/matrix/cpu/Fold.h"
+#include "gradstep/matrix/cpu/OpenBlas.h"
 #include "gradstep/matrix/cpu/Staging.h"
 
 namespace gradstep::detail::cpu {
@@ -18,13 +17,13 @@ template <class T>
 constexpr size_t kBlock = std::is_same_v<T, float> ? 256 : 1024;
 
 double dot(const float* a, const float* b, size_t n) {
-  return cblas_sdot(static_cast<int>(n), a, 1, b, 1);
+  return openBlas().sdot(static_cast<int>(n), a, 1, b, 1);
 }
 double dot(const double* a, const double* b, size_t n) {
-  return cblas_ddot(static_cast<int>(n), a, 1, b, 1);
+  return openBlas().ddot(static_cast<int>(n), a, 1, b, 1);
 }
-double absSum(const float* a, size_t n) { return cblas_sasum(static_cast<int>(n), a, 1); }
-double absSum(const double* a, size_t n) { return cblas_dasum(static_cast<int>(n), a, 1); }
+double absSum(const float* a, size_t n) { return openBlas().sasum(static_cast<int>(n), a, 1); }
+double absSum(const double* a, size_t n) { return openBlas().dasum(static_cast<int>(n), a, 1); }
 
 template <class T>
 constexpr auto kOnes = [] {

@@ -1,11 +1,11 @@
 #include "gradstep/matrix/cpu/Products.h"
 
-#include <cblas.h>
 #include <omp.h>
 
 #include <mutex>
 
 #include "gradstep/matrix/cpu/Elementwise.h"
+#include "gradstep/matrix/cpu/OpenBlas.h"
 
 namespace gradstep::detail::cpu {
 namespace {
@@ -90,7 +90,7 @@ size_t productThreads() {
 }
 
 void multiply(const Products& job) {
-  forEachProduct(job, cblas_sgemm, cblas_dgemm, [&]<class T>(T, size_t i, auto gemm) {
+  forEachProduct(job, openBlas().sgemm, openBlas().dgemm, [&]<class T>(T, size_t i, auto gemm) {
     gemm(CblasRowMajor, transposeIf(job.options.transposeA), transposeIf(job.options.transposeB),
          asInt(job.c.first.height), asInt(job.c.first.width), asInt(job.depth()),
          T(job.options.scaleAB), job.a.matrix<T>(i), asInt(job.a.first.stride), job.b.matrix<T>(i),
@@ -109,7 +109,7 @@ void multiplyLower(const Products& job) {
                        atLeast(kLowestStrip, ceilDiv(side, 8 * kLowestStrip) * kLowestStrip),
                        [&](Range rows) { multiply(job.lowerStrip(rows)); });
   }
-  forEachProduct(job, cblas_ssyrk, cblas_dsyrk, [&]<class T>(T, size_t i, auto syrk) {
+  forEachProduct(job, openBlas().ssyrk, openBlas().dsyrk, [&]<class T>(T, size_t i, auto syrk) {
     syrk(CblasRowMajor, CblasLower, transposeIf(job.options.transposeA), asInt(side),
          asInt(job.depth()), T(job.options.scaleAB), job.a.matrix<T>(i), asInt(job.a.first.stride),
          T(job.options.scaleThis), job.c.matrix<T>(i), asInt(job.c.first.stride));

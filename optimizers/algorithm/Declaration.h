@@ -27,7 +27,7 @@ inline constexpr size_t kMostOperands = kFirstState + kMostStates;
 
 // The state that the library itself may add to a parameter.
 /// It keeps the remainders of 16-bit values, and reads as the weights with all their digits.
-inline constexpr State kMaster{.name = "master", .wide = true};
+inline constexpr State kMaster{.name = "master", .wide = true, .torchName = "remainder"};
 inline constexpr State kLastStep{"lastStep", Per::kRow};
 /// An element that is NaN has not begun, so a new tensor or row needs no copy of its values.
 inline constexpr State kAverage{.name = "average", .start = kNan<double>, .wide = true};

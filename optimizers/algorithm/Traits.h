@@ -57,7 +57,8 @@ inline constexpr unsigned kDoubleScalars =
 template <class S>
 constexpr PassList passesOf() {
   PassList passes{Pass::kUpdate};
-  if (kLineOperandsOf < S >> 0) passes.add({Pass::kSumLines, Pass::kAdvanceLines});
+  if (kLineOperandsOf < S >> 0)
+    passes.add({Pass::kSumLines, Pass::kAdvanceLines, Pass::kSumCrossing, Pass::kAdvanceCrossing});
   if (kLineOperandsOf < S >> 1) passes.add({Pass::kSumRows});
   if (Definition<S>::kNorms != 0) passes.add({Pass::kSumNorms});
   if (kHasFactor<S>) passes.add({Pass::kFactor});

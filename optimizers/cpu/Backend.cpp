@@ -34,7 +34,7 @@ class Runner {
     constexpr size_t kWorkPerThread = size_t{1} << 18;
     const bool rereads =
         step_.normsIn(Pass::kSumNorms, step_.norms) != 0 || step_.passes.has(Pass::kSumLines);
-    if (step_.addUp != nullptr || (!rereads && step_.stacks.empty()))
+    if (step_.peers != nullptr || (!rereads && step_.stacks.empty()))
       return {first, tensors_.size()};
     if (rereads) {
       const size_t limit = tensors_[first].workBefore + kWorkPerThread * threads_;
@@ -127,9 +127,9 @@ class Runner {
       if (tensor.workBefore >= share.end) break;
       const auto chunkAt = [&](size_t work) {
         const size_t offset = atLeast(work, tensor.workBefore) - tensor.workBefore;
+        if (offset == 0) return tensor.chunks.begin;
         if (offset >= tensor.range.size()) return tensor.chunks.end;
-        return tensor.chunks.begin +
-               (offset == 0 ? 0 : (offset + tensor.chunkSize / 2) / tensor.chunkSize);
+        return tensor.chunks.begin + (offset + tensor.chunkSize / 2) / tensor.chunkSize;
       };
       const Range chunks{chunkAt(share.begin), chunkAt(share.end)};
       if (tensor.hasDenseWork() && chunks.size() > 0) body({tensor, chunks, nullptr});
@@ -154,7 +154,7 @@ class Backend final : public StepBackend {
       elements += rows.count * step.hostTensors[rows.tensor].value().width;
     const size_t threads = threadsFor(elements * kBytesPerElement);
     // An exchange between processes may throw, and a transform opens regions of its own.
-    if (step.addUp != nullptr || !step.stacks.empty())
+    if (step.peers != nullptr || !step.stacks.empty())
       return walk(step, Runner(step, threads, nullptr));
     parallel(threads, Subnormals::kKeep,
              [&](Worker worker) { walk(step, Runner(step, threads, &worker)); });

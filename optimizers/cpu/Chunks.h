@@ -36,6 +36,7 @@ class ChunkWorker {
   void sumLines(const Chunks& chunks);
   void advanceLines(const Chunks& chunks);
   void sumRows(const Chunks& chunks);
+  void runOnCrossing(const Chunks& chunks);
   void spreadLines(const TensorEntry& tensor, Range tile, Run<T>& run);
 
   // Sparse.cpp

@@ -28,6 +28,8 @@ SumSquares squaresOf(T* numbers, size_t count) {
 template <class T>
 void ChunkWorker<T>::run(const Chunks& chunks) {
   const TensorEntry& tensor = chunks.tensor;
+  const bool onCrossing = pass_ == Pass::kSumCrossing || pass_ == Pass::kAdvanceCrossing;
+  if (chunks.sparse == nullptr && tensor.range.size() == 0 && !onCrossing) return;
   if (pass_ == Pass::kSumGradients || pass_ == Pass::kSumNorms) {
     const NormSet norms = step_.normsIn(pass_, tensor);
     if (chunks.sparse != nullptr) return norms != 0 ? sumRowGradients(chunks) : void();

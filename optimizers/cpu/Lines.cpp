@@ -15,6 +15,7 @@ void ChunkWorker<T>::runOnLines(const Chunks& chunks) {
   if (pass_ == Pass::kSumLines) sumLines(chunks);
   if (pass_ == Pass::kAdvanceLines) advanceLines(chunks);
   if (pass_ == Pass::kSumRows) sumRows(chunks);
+  if (pass_ == Pass::kSumCrossing || pass_ == Pass::kAdvanceCrossing) runOnCrossing(chunks);
 }
 
 // One pass over the gradient serves rows and columns alike. A job is a rectangle of one matrix, one
@@ -31,7 +32,7 @@ void ChunkWorker<T>::sumLines(const Chunks& chunks) {
   };
   const auto deliver = [&](const Lines<T>& lines, size_t segment, Range some, const T* sums) {
     if (lines.states == nullptr) return;
-    if (lines.segments() == 1) return rule_.advance(some.size(), lines.states + some.begin, sums);
+    if (lines.areShort()) return rule_.advance(some.size(), lines.states + some.begin, sums);
     std::copy_n(sums, some.size(), lines.sums + segment * lines.count() + some.begin);
   };
 
@@ -62,8 +63,7 @@ void ChunkWorker<T>::sumLines(const Chunks& chunks) {
 template <class T>
 void ChunkWorker<T>::advanceLines(const Chunks& chunks) {
   for (const auto& lines : {Lines<T>::rowsOf(chunks.tensor), Lines<T>::columnsOf(chunks.tensor)}) {
-    const Range share =
-        chunks.tensor.shareOf(lines.sumCount() > 0 ? lines.count() : 0, chunks.range);
+    const Range share = chunks.tensor.shareOf(lines.longCount(), chunks.range);
     for (size_t line = share.begin; line < share.end; ++line) {
       const T meanSquare = lines.meanSquareOf(line);
       rule_.advance(1, lines.states + line, &meanSquare);
@@ -83,6 +83,18 @@ void ChunkWorker<T>::sumRows(const Chunks& chunks) {
   }
 }
 
+template <class T>
+void ChunkWorker<T>::runOnCrossing(const Chunks& chunks) {
+  const TensorEntry& tensor = chunks.tensor;
+  double* const sums = step_.crossingSums + tensor.firstCrossingSum;
+  const auto advance = [this](T& state, T meanSquare) { rule_.advance(1, &state, &meanSquare); };
+  const Range share = tensor.shareOf(crossingSumsOf(tensor), chunks.range);
+  for (size_t i = share.begin; i < share.end; ++i) {
+    pass_ == Pass::kSumCrossing ? void(sums[i] = crossingTerm<T>(tensor, i))
+                                : takeCrossingSum<T>(tensor, i, sums[i], advance);
+  }
+}
+
 /// Gives each element its row's number and its column's.
 template <class T>
 void ChunkWorker<T>::spreadLines(const TensorEntry& tensor, Range tile, Run<T>& run) {
@@ -92,8 +104,8 @@ void ChunkWorker<T>::spreadLines(const TensorEntry& tensor, Range tile, Run<T>& 
   T* const ofRows = tiles_.lend(run, tensor.algorithm->operands);
   T* const ofColumns =
       columns != nullptr ? tiles_.lend(run, tensor.algorithm->operands + 1) : nullptr;
-  size_t row = tile.begin / width;
-  size_t column = tile.begin % width;
+  size_t row = (tile.begin - tensor.range.begin) / width;
+  size_t column = (tile.begin - tensor.range.begin) % width;
   for (size_t done = 0; done < tile.size(); ++row, column = 0) {
     const size_t length = atMost(width - column, tile.size() - done);
     const size_t matrix = count > 1 ? row / height : 0;

@@ -28,7 +28,9 @@ __device__ SumSquares squaresOf(const Chunk<1>& chunk) {
 __global__ void __launch_bounds__(kBlockSize, 4) normsKernel(const Step step, const Pass pass) {
   const TensorEntry& tensor = tensorOfChunk(step, {0, step.tensorCount}, blockIdx.x);
   const NormSet norm = blockIdx.y == 0 ? kGradientNorm : kValueNorm;
-  if (tensor.sparse || (plainOnes(step.normsIn(pass, tensor)) & norm) == 0) return;
+  if (tensor.sparse || tensor.range.size() == 0 ||
+      (plainOnes(step.normsIn(pass, tensor)) & norm) == 0)
+    return;
   const auto& chunk = madeForBlock<Chunk<1>>(
       step, tensor, size_t{blockIdx.x}, tensor.operands + (norm == kValueNorm ? kValue : kGrad));
   const SumSquares sum =

@@ -55,7 +55,7 @@ __device__ void sumLines(const TensorEntry& tensor, size_t chunk, const Lines<T>
         lines, tensor.shareOf(lines.count() * lines.segments(), {chunk, chunk + 1}),
         [&](size_t i) { return square.term(read(i), T{}); },
         [&](size_t line, size_t segment, T sum) {
-          if (lines.segments() == 1) return rule.advance(lines.states[line], sum);
+          if (lines.areShort()) return rule.advance(lines.states[line], sum);
           lines.sums[segment * lines.count() + line] = sum;
         });
   };

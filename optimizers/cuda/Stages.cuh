@@ -40,7 +40,7 @@ struct ChunkWork {
   template <unsigned kWritten, class Use>
   __device__ void walk(const TensorEntry& tensor, bool zeroGrad, const Use& use) const {
     const ScaledRule<S, T, kOpening> own = scaled;
-    LineCursor<T, kLineOperandsOf<S>> lines(tensor, chunk.first());
+    LineCursor<T, kLineOperandsOf<S>> lines(tensor, chunk.first() - tensor.range.begin);
     const auto body = [&](uint32_t index, T& w, T g, auto&... state) {
       lines.call(use, own.rule, index, w, g = own.scale(g), state...);
     };
@@ -51,7 +51,27 @@ struct ChunkWork {
 /// The dense tensor that this thread block's chunk belongs to, if it has work in the batch.
 __device__ inline const TensorEntry* tensorOfBlock(const Step& step, const Batch& batch) {
   const TensorEntry& tensor = tensorOfChunk(step, batch.tensors, batch.chunks.begin + blockIdx.x);
-  return batch.holds(tensor) && !tensor.sparse && tensor.hasGrad ? &tensor : nullptr;
+  return batch.holds(tensor) && !tensor.sparse && tensor.hasGrad && tensor.range.size() > 0
+             ? &tensor
+             : nullptr;
+}
+
+/// One thread block per chunk, which takes its share of the sums that cross a Team's parts.
+template <class S, class T>
+__global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
+    crossingKernel(const Step step, const Batch batch, const Pass pass) {
+  const size_t chunk = batch.chunks.begin + blockIdx.x;
+  const TensorEntry& tensor = tensorOfChunk(step, batch.tensors, chunk);
+  if (!batch.holds(tensor) || !tensor.hasCrossingLines() || !tensor.hasGrad || !step.updates())
+    return;
+  const auto& scaled = madeForBlock<ScaledRule<S, T>>(step, tensor, step.contextOf(tensor));
+  const auto advance = [&](T& state, T meanSquare) { scaled.rule.advance(state, meanSquare); };
+  double* const sums = step.crossingSums + tensor.firstCrossingSum;
+  const Range share = tensor.shareOf(crossingSumsOf(tensor), {chunk, chunk + 1});
+  for (size_t i = share.begin + threadIdx.x; i < share.end; i += kBlockSize) {
+    pass == Pass::kSumCrossing ? void(sums[i] = crossingTerm<T>(tensor, i))
+                               : takeCrossingSum<T>(tensor, i, sums[i], advance);
+  }
 }
 
 /// One thread block per chunk, which takes its share of the tensor's lines.
@@ -68,8 +88,8 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
     const auto lines = which == 0 ? Lines<T>::rowsOf(*tensor) : Lines<T>::columnsOf(*tensor);
     if (pass == Pass::kSumLines) {
       sumLines(*tensor, chunk, lines, rule, scale);
-    } else if (lines.sumCount() > 0) {
-      const Range share = tensor->shareOf(lines.count(), {chunk, chunk + 1});
+    } else {
+      const Range share = tensor->shareOf(lines.longCount(), {chunk, chunk + 1});
       for (size_t line = share.begin + threadIdx.x; line < share.end; line += kBlockSize)
         rule.advance(lines.states[line], lines.meanSquareOf(line));
     }
@@ -197,6 +217,8 @@ void launchIn(Pass pass, const Step& step, const Batch& batch) {
   if constexpr (kLineOperandsOf<S> != 0) {
     if (pass == Pass::kSumLines || pass == Pass::kAdvanceLines)
       launch(step.device, chunks, linesKernel<S, T>, step, batch, pass);
+    if (pass == Pass::kSumCrossing || pass == Pass::kAdvanceCrossing)
+      launch(step.device, chunks, crossingKernel<S, T>, step, batch, pass);
   }
   if constexpr (kHasDirection<S>) {
     if (pass == Pass::kSumNorms) launch(step.device, chunks, directionKernel<S, T>, step, batch);

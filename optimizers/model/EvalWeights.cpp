@@ -8,7 +8,19 @@
 namespace gradstep::detail {
 namespace {
 
-/// As copyNumbers(), but without leaving the device.
+void applyAverage(const Parameter& parameter, Range piece, const View& weights) {
+  const View state = shapedLike(weights, viewOf(parameter.averagedState()->matrix),
+                                piece.begin - parameter.range().begin);
+  const auto weightOf = parameter.algorithm().declaration().evalWeight;
+  visitArithmetic(weights.type, [&]<class T>(T) {
+    weightOf != nullptr
+        ? applyToViews(AddEvalState<T>{T(weightOf(parameter.algorithm().data()))}, weights, state)
+        : applyToViews(TakeAverage<T>{}, weights, state);
+  });
+}
+
+}  // namespace
+
 void copyWeights(const View& to, const Operand& from, Range elements) {
   const Range inView{elements.begin - from.first, elements.end - from.first};
   if (from.codec != Codec::kSplit) return packRange(to, from.view, inView);
@@ -22,19 +34,6 @@ void copyWeights(const View& to, const Operand& from, Range elements) {
         : applyToViews(JoinRemainder<float16>{}, weights, values, rest);
   });
 }
-
-void applyAverage(const Parameter& parameter, Range piece, const View& weights) {
-  const View state = shapedLike(weights, viewOf(parameter.averagedState()->matrix),
-                                piece.begin - parameter.range().begin);
-  const auto weightOf = parameter.algorithm().declaration().evalWeight;
-  visitArithmetic(weights.type, [&]<class T>(T) {
-    weightOf != nullptr
-        ? applyToViews(AddEvalState<T>{T(weightOf(parameter.algorithm().data()))}, weights, state)
-        : applyToViews(TakeAverage<T>{}, weights, state);
-  });
-}
-
-}  // namespace
 
 bool valuesAreProvisional(const Tables& tables, const Parameter& parameter) {
   if (!parameter.canLag()) return parameter.algorithm().declaration().evalWeight != nullptr;

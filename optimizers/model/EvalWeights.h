@@ -6,6 +6,9 @@ namespace gradstep::detail {
 
 struct Model;
 
+/// As copyNumbers(), for weights and a contiguous `to`, but without leaving the device.
+void copyWeights(const View& to, const Operand& from, Range elements);
+
 /// Whether the values mean little without the state: they hold a schedule-free algorithm's y, or a
 /// table's rows that have idle steps to make up. It waits for a GPU.
 bool valuesAreProvisional(const Tables& tables, const Parameter& parameter);

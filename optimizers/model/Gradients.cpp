@@ -23,6 +23,7 @@ void Parameters::setGrad(std::string_view function, std::string_view name, const
     fail(function, {"grad is ", shapeOf(view), ", but ", inQuotes(name), " is ", shapeOf(value)});
   const bool stays = parameter.hasGrad() && coincide(view, viewOf(parameter.grad())) &&
                      view.readOnly == parameter.grad().isReadOnly();
+  parameter.checkFitsCut(function, view);
   if (!stays) checkFree(function, "grad", parameter, view);
   mutableOf(parameter).setGrad(grad);
   if (!stays) noteGradient(parameter);
@@ -101,6 +102,10 @@ void Parameters::prepareStep(std::string_view function, bool zeroGrad) {
 Step Parameters::beginStep() {
   aliases_.noteStep();
   layOut();
+  for (const Parameter* table : sparse_) {
+    if (table->lentSteps())
+      tables_.setGradient(entryOf(*table), table->gradForStep(), table->countsNextStep());
+  }
   tables_.beginStep();
   sparseGrads_.clear();
   for (const Parameter* table : sparse_)

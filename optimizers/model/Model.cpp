@@ -48,11 +48,18 @@ Parameters::Changes withNewState(std::string_view function, Parameters& paramete
 }
 
 StepRequest requestFor(std::string_view function, const StepOptions& options, bool hasScaler) {
-  const StepRequest request{.takeNorm = hasScaler || options.maxGradNorm || options.lossScale,
+  const bool needsNorm = hasScaler || options.maxGradNorm || options.lossScale || options.normOnly;
+  const StepRequest request{.takeNorm = needsNorm && !options.gradNorm,
                             .useScaler = hasScaler,
                             .zeroGrad = options.zeroGrad,
                             .maxGradNorm = options.maxGradNorm.value_or(kInfinity<double>),
-                            .lossScale = options.lossScale.value_or(1)};
+                            .lossScale = options.lossScale.value_or(1),
+                            .knowsNorm = options.gradNorm.has_value(),
+                            .knownNorm = options.gradNorm.value_or(0),
+                            .normOnly = options.normOnly};
+  if (request.knownNorm < 0) fail(function, {"gradNorm is negative: ", request.knownNorm});
+  if (options.normOnly && (options.zeroGrad || options.gradNorm))
+    fail(function, {"normOnly cannot go with zeroGrad or gradNorm"});
   if (!(request.maxGradNorm >= kAboveZero))
     fail(function, {"maxGradNorm must be above 0, but is ", request.maxGradNorm});
   checkScalar(function, "lossScale", request.lossScale, kLossScale);
@@ -68,10 +75,18 @@ Model::Model(const Algorithm& algorithm, const OptimizerOptions& chosen,
   groups.add("Optimizer", kDefaultGroup, algorithm);
 }
 
+Parameter Model::parameterFor(std::string_view function, std::string_view name,
+                              Parameter::Kind kind, const AnyMatrix& value, const AnyMatrix* grad,
+                              const ParameterOptions& asked) const {
+  const Group& group = groups.named(function, asked.group.empty() ? kDefaultGroup : asked.group);
+  Parameter parameter(function, name, kind, value, grad, group, asked, options);
+  ranks->cut(function, parameter);
+  return parameter;
+}
+
 void Model::add(std::string_view function, std::string_view name, Parameter::Kind kind,
                 const AnyMatrix& value, const AnyMatrix* grad, const ParameterOptions& asked) {
-  const Group& group = groups.named(function, asked.group.empty() ? kDefaultGroup : asked.group);
-  parameters.add(function, {function, name, kind, value, grad, group, asked, options},
+  parameters.add(function, parameterFor(function, name, kind, value, grad, asked),
                  averaging.decay().has_value(), asked.state);
 }
 
@@ -121,7 +136,8 @@ void Model::step(std::string_view function, const StepOptions& asked) {
     request = requestFor(function, asked, tables.hasScaler());
     parameters.prepareStep(function, asked.zeroGrad);
     call = {{request.maxGradNorm, request.lossScale, request.takeNorm ? 1.0 : 0.0,
-             request.zeroGrad ? 1.0 : 0.0},
+             request.zeroGrad ? 1.0 : 0.0, request.normOnly ? 1.0 : 0.0,
+             isNan(request.knownNorm) ? kInfinity<double> : request.knownNorm},
             /*steps=*/true};
   });
   Step step = parameters.beginStep();

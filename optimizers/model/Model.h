@@ -29,6 +29,10 @@ struct Model {
     ranks->agree(*this, function, prepare);
   }
 
+  /// As yet it has no state, and is no part of the model.
+  Parameter parameterFor(std::string_view function, std::string_view name, Parameter::Kind kind,
+                         const AnyMatrix& value, const AnyMatrix* grad,
+                         const ParameterOptions& asked) const;
   void add(std::string_view function, std::string_view name, Parameter::Kind kind,
            const AnyMatrix& value, const AnyMatrix* grad, const ParameterOptions& asked);
 

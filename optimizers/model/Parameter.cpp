@@ -22,16 +22,17 @@ void checkSparse(std::string_view function, std::string_view name, const Algorit
   }
 }
 
-StateStorage storageFor(const View& value, Codec codec, StateStorage asked) {
+StateStorage storageFor(const View& value, const Cut& cut, Codec codec, StateStorage asked) {
   // Biases and gains cost little, and matter much.
   constexpr size_t kFewestToCompact = 4096;
   // A block lies within a row, and a step on shorter ones would be mostly their scales.
   constexpr size_t kNarrowestFor8Bits = 32;
   if (asked == StateStorage::kFloat || value.type == ElementType::kDouble)
     return StateStorage::kFloat;
-  if (asked == StateStorage::kDefault || value.size() < kFewestToCompact)
+  if (asked == StateStorage::kDefault ||
+      (cut.parts != 0 ? cut.count() : value.size()) < kFewestToCompact)
     return codec == Codec::kStochastic ? StateStorage::kBfloat16 : StateStorage::kFloat;
-  return value.width < kNarrowestFor8Bits ? StateStorage::kBfloat16 : asked;
+  return value.width < kNarrowestFor8Bits || !cut.keepsRows ? StateStorage::kBfloat16 : asked;
 }
 
 /// The matrices that the last two sizes of the shape make.
@@ -53,10 +54,18 @@ Parameter::Parameter(std::string_view function, std::string_view name, Kind kind
       options_(options),
       rounding_(defaults.rounding),
       storage_(options.stateStorage == StateStorage::kDefault ? defaults.stateStorage
-                                                              : options.stateStorage) {
+                                                              : options.stateStorage),
+      lentSteps_(options.stepCount) {
   options_.group.clear();
   options_.state.clear();
+  options_.stepCount.reset();
   bind(function, kind, value, grad);
+  if (lentSteps_) {
+    checkWritable(function, writes("stepCount", *lentSteps_));
+    checkShape(function, writes("stepCount", *lentSteps_), 1, 1);
+    if (lentSteps_->elementType() != ElementType::kFloat || lentSteps_->device() != value.device())
+      fail(function, {"stepCount must be float, on ", value.device().name()});
+  }
   checkSettings(function, algorithm(), type());
   checkOptions(function, algorithm(), options_);
 }
@@ -88,12 +97,13 @@ Outline Parameter::outline() const {
           .device = view.device,
           .codec = codec,
           .sparse = isSparse(),
-          .storage = storageFor(view, codec, storage_),
+          .storage = storageFor(view, cut_, codec, storage_),
           .shape = byShape ? lastTwoOf(options_.shape, options_.order)
                            : BatchedShape{1, view.height, view.width},
           .isVector = byShape && options_.shape.size() == 1,
           .range = share_ ? share_->range : Range{0, view.size()},
-          .shared = share_.has_value()};
+          .shared = share_.has_value(),
+          .cut = cut_};
 }
 
 void Parameter::checkKind(std::string_view function) const {
@@ -176,10 +186,37 @@ void Parameter::limitTo(const Share& share) {
   states_ = {name_, outline()};
 }
 
+void Parameter::cutFrom(std::string_view function, const Cut& cut) {
+  cut_ = cut;
+  states_ = {name_, outline()};
+  checkFitsCut(function, viewOf(value_));
+  checkFitsCut(function, viewOf(grad_));
+}
+
+void Parameter::checkFitsCut(std::string_view function, const View& view) const {
+  if (cut_.parts != 0 && !view.contiguous())
+    fail(function, {inQuotes(name_), " is part of a tensor, so its rows may have no gaps"});
+}
+
+int64_t Parameter::stepCount(int64_t recorded) const {
+  if (!lentSteps_) return recorded;
+  float lent = 0;
+  copyElements(rowView(&lent, 1, ElementType::kFloat), viewOf(*lentSteps_));
+  return stepsShownBy(lent, recorded);
+}
+
+void Parameter::showStepCount(int64_t steps) const {
+  if (lentSteps_) BaseMatrixT<float>(*lentSteps_).assign(static_cast<float>(steps));
+}
+
+bool Parameter::countsNextStep() const {
+  return hasGrad_ || (isSparse() && (!lentSteps_ || table_->forStep.size() > 0));
+}
+
 void Parameter::keepStates(std::string_view function, const Algorithm& settings,
                            States::Choice also, const StateMatrices& lent) {
   states_.keep(function, settings, also, lent);
-  if (!lent.empty()) checkHeldApart(function);
+  if (!lent.empty() || lentSteps_) checkHeldApart(function);
 }
 
 void Parameter::addState(std::string_view function, const State& state) {
@@ -203,6 +240,7 @@ void Parameter::setValue(std::string_view function, const AnyMatrix& value) {
   }
   value_ = value;
   checkKind(function);
+  checkFitsCut(function, viewOf(value));
   checkHeldApart(function);
 }
 
@@ -292,7 +330,7 @@ TensorEntry Parameter::entry() const {
                     .slot = static_cast<uint32_t>(slot_),
                     .group = static_cast<uint32_t>(group_->index),
                     .norms = declaration.norms,
-                    .hasGrad = hasGrad_ || isSparse(),  // a table counts every step
+                    .hasGrad = countsNextStep(),
                     .sparse = isSparse(),
                     .algorithm = &declaration,
                     .options = entryOptionsOf(options_),
@@ -300,7 +338,15 @@ TensorEntry Parameter::entry() const {
   // Only a table's rule runs after eval(), to catch rows up.
   entry.operands[kValue] = isSparse() ? inTraining() : states_.withRemainders(viewOf(value_), 0);
   entry.operands[kGrad] = {gradForStep(), range().begin};
+  if (lentSteps_) entry.lentSteps = static_cast<float*>(viewOf(*lentSteps_).data);
   states_.bind(entry);
+  // Noise goes by an element's index in the whole tensor, so a step counts from there.
+  const size_t first = cut_.partOf(cut_.rank).begin;
+  entry.range = entry.range.shifted(first);
+  for (Operand& operand : entry.operands) {
+    operand.first += first;
+    operand.firstOfSide += is8Bit(operand.codec) ? operand.blocks.blockOf(first) : first;
+  }
   return entry;
 }
 

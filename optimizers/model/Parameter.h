@@ -48,6 +48,13 @@ class Parameter {
   /// Of its TensorRecord.
   size_t slot() const { return slot_; }
 
+  /// The caller's matrix in which its step count lives, if there is one.
+  const std::optional<AnyMatrix>& lentSteps() const { return lentSteps_; }
+  /// `recorded` is its TensorRecord's. It waits for a GPU.
+  int64_t stepCount(int64_t recorded) const;
+  void showStepCount(int64_t steps) const;
+  bool countsNextStep() const;
+
   /// Whether eval() has replaced its values.
   bool isReplaced() const { return states_.has(kTraining); }
   /// The weights that training goes on from, with all their digits: in the value, or in eval()'s
@@ -63,6 +70,8 @@ class Parameter {
   TensorEntry entry() const;
 
   void checkAveraging(std::string_view function) const;
+  /// Refuses a value or a gradient with gaps, if the tensor is cut.
+  void checkFitsCut(std::string_view function, const View& view) const;
   /// Refuses to step it with these settings and options. It allocates nothing unless it refuses.
   void checkOptions(std::string_view function, const Algorithm& settings,
                     const ParameterOptions& asked) const;
@@ -73,6 +82,7 @@ class Parameter {
   template <class Body>
   void forEachHeld(const Body& body) const {
     body(viewOf(value_));
+    if (lentSteps_) body(viewOf(*lentSteps_));
     for (const KeptState& state : states_.all()) {
       body(viewOf(state.matrix));
       if (is8Bit(state.codec)) body(viewOf(state.scales));
@@ -84,6 +94,8 @@ class Parameter {
   void place(size_t slot) { slot_ = slot; }
   /// Before it has any state.
   void limitTo(const Share& share);
+  /// The same: says that the value is one part of a tensor.
+  void cutFrom(std::string_view function, const Cut& cut);
   /// As States::keep.
   void keepStates(std::string_view function, const Algorithm& settings, States::Choice also,
                   const StateMatrices& lent = {});
@@ -144,6 +156,8 @@ class Parameter {
   /// Null for a dense tensor.
   std::shared_ptr<Table> table_;
   std::optional<Share> share_;
+  Cut cut_;
+  std::optional<AnyMatrix> lentSteps_;
   States states_{{}, {}};
 };
 

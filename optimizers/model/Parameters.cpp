@@ -62,8 +62,9 @@ void Parameters::checkUnclaimed(std::string_view function, std::string_view argu
 Tables::Capacity Parameters::capacityWith(const Parameter& parameter) const {
   const TensorEntry entry = parameter.entry();
   Tables::Capacity needed{groups_.size(), atLeast(capacity_.slots, parameter.slot() + 1),
-                          capacity_.chunks + chunksOf(entry), capacity_.workBytes};
-  if (entry.algorithm->wholeMatrix == nullptr || entry.range.size() == 0) return needed;
+                          capacity_.chunks + chunksOf(entry), capacity_.workBytes,
+                          capacity_.crossingSums + crossingSumsOf(entry)};
+  if (!isTransformed(entry)) return needed;
   const size_t most = mostStacked(entry);
   size_t stacked = 1;
   for (const Parameter* other : membersOf(parameter.group())) {
@@ -84,6 +85,8 @@ void Parameters::add(std::string_view function, Parameter parameter, bool averag
   if (parameter.hasGrad()) checkUnclaimed(function, "grad", parameter, viewOf(parameter.grad()));
   for (const auto& [name, matrix] : lent)
     checkUnclaimed(function, inQuotes(name), parameter, viewOf(matrix));
+  if (parameter.lentSteps())
+    checkUnclaimed(function, "stepCount", parameter, viewOf(*parameter.lentSteps()));
   if (averaged) parameter.checkAveraging(function);
   // So that even the first step can be captured.
   if (parameter.algorithm().declaration().wholeMatrix != nullptr)
@@ -147,6 +150,7 @@ void Parameters::remove(const Parameter& parameter) {
   catchUp(parameter);  // its owner is left with up-to-date values
   tables_.wait();
   capacity_.chunks -= chunksOf(parameter.entry());
+  capacity_.crossingSums -= crossingSumsOf(parameter.entry());
   freeSlots_.push_back(parameter.slot());
   std::erase(byGroup_[parameter.group().index], &parameter);
   std::erase(sparse_, &parameter);

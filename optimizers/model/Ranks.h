@@ -9,7 +9,7 @@ class Parameters;
 
 /// What processes that share a model must have in common in a call, beside their optimizers.
 struct Call {
-  std::array<double, 4> arguments{};
+  std::array<double, 6> arguments{};
   /// Whether it reads the gradients, and the values of tensors that have one.
   bool steps = false;
 };
@@ -23,6 +23,10 @@ class Ranks {
   virtual bool leads() const { return true; }
   virtual bool allowsThreads() const { return true; }
 
+  /// Tells a tensor that has no state yet whether its value is a part of a larger one.
+  virtual void cut(std::string_view function, Parameter& parameter) const {
+    if (parameter.options().wholeCount) fail(function, {"wholeCount needs a Team"});
+  }
   /// Limits a tensor that is about to be added to this process's part of it.
   virtual void assign(std::string_view /*function*/, Parameter& /*parameter*/) {}
   virtual void noteAdded(const Parameter& /*parameter*/) {}

@@ -83,6 +83,8 @@ void Parameter::resize(std::string_view function, const AnyMatrix& value, const 
                        const AnyMatrix& rows) {
   const std::string who = inQuotes(name_);
   if (isShared()) fail(function, {"a ShardedOptimizer cannot move state from row to row"});
+  if (states_.outline().cut.parts != 0)
+    fail(function, {"a Team cannot move state from row to row"});
   if (isSparse() && grad != nullptr) fail(function, {who, " is a sparse table, and takes no grad"});
   if (isSparse() && table_->forStep.size() > 0)
     fail(function, {who, " has gradient rows waiting; step, or call dropGrad, first"});

@@ -20,10 +20,11 @@ KeptState perElement(const Outline& outline, const State& state, bool coarse) {
     return {&state, Codec::kNearest, planned(extent, arithmeticType(outline.type))};
   if (outline.storage == StateStorage::kBfloat16 || !coarse)
     return {&state, Codec::kStochastic, planned(extent, ElementType::kBfloat16)};
-  const size_t blocks = outline.blocks().blocksOf(outline.range).size();
+  const size_t blocks =
+      outline.shared ? outline.blocks().blocksOf(outline.range).size() : outline.blocks().perRow();
   return {&state, state.nonNegative ? Codec::kUnsigned8Bit : Codec::kSigned8Bit,
           planned(extent, ElementType::kUint8),
-          planned({extent.height, blocks / extent.height}, ElementType::kInt16)};
+          planned({extent.height, blocks}, ElementType::kInt16)};
 }
 
 std::string_view withoutSuffix(std::string_view name) {
@@ -104,6 +105,7 @@ void States::bind(TensorEntry& entry) const {
   };
   entry.blocks = outline_.blocks();
   entry.shape = outline_.shape;
+  entry.cut = outline_.cut;
   entry.average = dataOf(kAverage);
   entry.lastStep = static_cast<int64_t*>(dataOf(kLastStep));
   const size_t lineOperands = entry.algorithm->lineOperands;
@@ -125,7 +127,8 @@ void States::bind(TensorEntry& entry) const {
   entry.lines[kSegmentSums] =
       static_cast<char*>(scratch.data) + entry.shape.count * sizeOf(scratch.type);
   if (lineOperands > 1)
-    entry.lines[kRowSums] = entry.shape.height > 1 ? scratch.data : entry.lines[kRowStates];
+    entry.lines[kRowSums] =
+        entry.shape.height > 1 || entry.hasCrossingLines() ? scratch.data : entry.lines[kRowStates];
 }
 
 std::vector<KeptState> States::plan(const Algorithm& algorithm, Choice also) const {
@@ -159,6 +162,22 @@ std::vector<KeptState> States::plan(const Algorithm& algorithm, Choice also) con
   if (also(kAverage)) add(kAverage, outline_.ofState(), wide);
   if (also(kTraining)) add(kTraining, outline_.ofState(), outline_.type);
   return states;
+}
+
+std::vector<StatePlan> States::planFor(const Algorithm& algorithm) const {
+  const Declaration& declaration = algorithm.declaration();
+  const Cut::Crossing crossing = outline_.cut.crossing;
+  std::vector<StatePlan> plans;
+  for (const KeptState& state : plan(algorithm, [](const State& /*other*/) { return false; })) {
+    const Per per = state.declared->per;
+    plans.push_back(
+        {state.declared, state.matrix.elementType(), state.matrix.getElementCnt(),
+         state.scales.getWidth(), startOf(algorithm, *state.declared),
+         state.name() == declaration.evalState ? declaration.evalWeight(algorithm.data()) : 0,
+         per == Per::kTensor || (per == Per::kRow && crossing == Cut::Crossing::kRows) ||
+             (per == Per::kColumn && crossing == Cut::Crossing::kColumns)});
+  }
+  return plans;
 }
 
 void States::keep(std::string_view function, const Algorithm& algorithm, Choice also,
@@ -206,10 +225,10 @@ void States::create(std::string_view function, KeptState& state, const KeptState
 }
 
 void States::makeScratch(std::string_view function, const Declaration& algorithm) {
-  if (algorithm.lineOperands == 0 || outline_.sparse || outline_.range.size() == 0) return;
-  if (scratch_.getElementCnt() > 0) return;
+  if (algorithm.lineOperands == 0 || outline_.sparse || scratch_.getElementCnt() > 0) return;
   TensorEntry entry{.algorithm = &algorithm};
   bind(entry);
+  if (outline_.range.size() == 0 && !entry.hasCrossingLines()) return;
   scratch_ = allocateMatrix(function, 1, entry.shape.count + segmentSumsOf(entry),
                             arithmeticType(outline_.type), outline_.device);
 }
@@ -230,7 +249,8 @@ void States::lend(std::string_view function, std::string_view name, const AnyMat
     fail(function, {what, " is ", nameOf(matrix.elementType()), " on ", matrix.device().name(),
                     ", but must be ", nameOf(place.elementType()), " on ", outline_.device.name()});
   }
-  if (!matrix.isContiguous() && (state.declared->wide || &place == &state.scales))
+  if (!matrix.isContiguous() &&
+      (state.declared->wide || &place == &state.scales || outline_.cut.parts != 0))
     fail(function, {what, " must have no gaps between its rows"});
   place = matrix;
   state.lent = true;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "gradstep/optimizers/Options.h"
+#include "gradstep/optimizers/StateArrays.h"
 #include "gradstep/optimizers/step/Entries.h"
 #include "gradstep/utils/detail/FunctionRef.h"
 
@@ -39,6 +40,8 @@ struct Outline {
   Range range;
   /// Whether other processes keep it for the rest.
   bool shared;
+  /// In a Team, all of the above describes this process's part, as if it were the whole.
+  Cut cut;
 
   BlockGrid blocks() const {
     return storage == StateStorage::k8Bit ? BlockGrid{extent.width} : BlockGrid{};
@@ -77,6 +80,8 @@ class States {
   void fill(const KeptState& state, double x) const;
   /// Points the entry to the state.
   void bind(TensorEntry& entry) const;
+
+  std::vector<StatePlan> planFor(const Algorithm& algorithm) const;
 
   /// Keeps what the algorithm's settings need, and of all other state what `also` chooses. What is
   /// missing is taken from `lent`, or else created.

@@ -26,9 +26,10 @@ struct Definition<Adadelta> : DefinitionBase {
   static constexpr std::string_view kName = "adadelta";
   static constexpr const auto& kSettings = detail::kRunningMeanSettings<Adadelta>;
   // Each step's size feeds the next one's, so the bias that 8-bit noise gives 1 / accum compounds.
-  static constexpr State kStates[]{detail::kMomentumState,
-                                   {.name = "accum", .nonNegative = true, .fine = true},
-                                   {.name = "accumUpdate", .nonNegative = true}};
+  static constexpr State kStates[]{
+      detail::kMomentumState,
+      {.name = "accum", .nonNegative = true, .fine = true},
+      {.name = "accumUpdate", .nonNegative = true, .torchName = "acc_delta"}};
 
   template <class T>
   GRADSTEP_HD static detail::AdadeltaRule<T> rule(const Adadelta& s, const StepContext& c) {

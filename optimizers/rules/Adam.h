@@ -71,11 +71,18 @@ inline constexpr Setting<S> kAdamSettings[]{
     {"amsgrad", &S::amsgrad},
     {"maximize", &S::maximize, kFinite, Role::kMaximize}};
 
+inline constexpr State kFirstMoment{.name = "m", .torchName = "exp_avg"};
+inline constexpr State kSecondMoment{.name = "v", .nonNegative = true, .torchName = "exp_avg_sq"};
+
 /// A maximum keeps every upward rounding error, so under AMSGrad 8 bits would shrink the steps.
 inline constexpr State kAdamStates[]{
-    {"m"},
-    {.name = "v", .nonNegative = true, .fineBeside = "vMax"},
-    {.name = "vMax", .nonNegative = true, .onlyWith = "amsgrad", .fine = true}};
+    kFirstMoment,
+    {.name = "v", .nonNegative = true, .fineBeside = "vMax", .torchName = "exp_avg_sq"},
+    {.name = "vMax",
+     .nonNegative = true,
+     .onlyWith = "amsgrad",
+     .fine = true,
+     .torchName = "max_exp_avg_sq"}};
 
 template <class T>
 struct DecayedAdamRule {

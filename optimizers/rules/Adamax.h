@@ -28,7 +28,8 @@ struct Definition<Adamax> : DefinitionBase {
       {"learningRate", &Adamax::learningRate, kNonNegative, Role::kRate},
       {"beta1", &Adamax::beta1, kFraction},
       {"beta2", &Adamax::beta2, kFraction}};
-  static constexpr State kStates[]{{"m"}, {.name = "u", .nonNegative = true}};
+  static constexpr State kStates[]{{.name = "m", .torchName = "exp_avg"},
+                                   {.name = "u", .nonNegative = true, .torchName = "exp_inf"}};
 
   template <class T>
   GRADSTEP_HD static detail::AdamaxRule<T> rule(const Adamax& s, const StepContext& c) {

@@ -30,7 +30,7 @@ struct Definition<Lamb> : DefinitionBase {
       {"beta2", &Lamb::beta2, kFraction},
       {"epsilon", &Lamb::epsilon, kNonNegative},
       {"weightDecay", &Lamb::weightDecay, kNonNegative, Role::kDecay}};
-  static constexpr State kStates[]{{"m"}, {.name = "v", .nonNegative = true}};
+  static constexpr State kStates[]{detail::kFirstMoment, detail::kSecondMoment};
   static constexpr NormSet kNorms = kValueNorm | kDirectionNorm;
 
   GRADSTEP_HD static double factor(const Lamb& /*s*/, const StepContext& c,

@@ -28,7 +28,7 @@ struct Definition<Lion> : DefinitionBase {
       {"beta1", &Lion::beta1, kFraction},
       {"beta2", &Lion::beta2, kFraction},
       {"weightDecay", &Lion::weightDecay, kNonNegative, Role::kDecay}};
-  static constexpr State kStates[]{{"m"}};
+  static constexpr State kStates[]{{.name = "m", .torchName = "exp_avg"}};
 
   template <class T>
   GRADSTEP_HD static detail::LionRule<T> rule(const Lion& s, const StepContext& c) {

@@ -36,7 +36,8 @@ struct WithDecayInGradient {
 };
 
 /// An idle row's momentum would move it, so a sparse table cannot have any.
-inline constexpr State kMomentumState{.name = "m", .onlyWith = "momentum", .denseOnly = true};
+inline constexpr State kMomentumState{
+    .name = "m", .onlyWith = "momentum", .denseOnly = true, .torchName = "momentum_buffer"};
 
 /// The settings of AdaDelta, RMSProp and decayed AdaGrad.
 template <class S>

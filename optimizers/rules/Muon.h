@@ -43,7 +43,8 @@ struct Definition<Muon> : DefinitionBase {
       {"c", &Muon::c},
       {"epsilon", &Muon::epsilon, kNonNegative},
       {"tensorCores", &Muon::tensorCores}};
-  static constexpr State kStates[]{{.name = "m", .onlyWith = "momentum"}};
+  static constexpr State kStates[]{
+      {.name = "m", .onlyWith = "momentum", .torchName = "momentum_buffer"}};
   static constexpr bool kWholeMatrix = true;
   static constexpr bool kStacks = true;
 

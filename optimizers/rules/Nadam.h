@@ -41,8 +41,8 @@ struct Definition<Nadam> : DefinitionBase {
       {"decoupledWeightDecay", &Nadam::decoupledWeightDecay},
       {"maximize", &Nadam::maximize, kFinite, Role::kMaximize}};
   static constexpr State kStates[]{
-      {"m"},
-      {.name = "v", .nonNegative = true},
+      detail::kFirstMoment,
+      detail::kSecondMoment,
       {.name = "muProduct", .per = Per::kTensor, .nonNegative = true, .start = 1, .wide = true}};
 
   GRADSTEP_HD static double factor(const Nadam& s, const StepContext& c,

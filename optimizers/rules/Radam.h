@@ -31,7 +31,7 @@ struct Definition<Radam> : DefinitionBase {
       {"weightDecay", &Radam::weightDecay, kNonNegative, Role::kDecay},
       {"decoupledWeightDecay", &Radam::decoupledWeightDecay},
       {"maximize", &Radam::maximize, kFinite, Role::kMaximize}};
-  static constexpr State kStates[]{{"m"}, {.name = "v", .nonNegative = true}};
+  static constexpr State kStates[]{detail::kFirstMoment, detail::kSecondMoment};
 
   template <class T>
   GRADSTEP_HD static detail::RadamRule<T> rule(const Radam& s, const StepContext& c) {

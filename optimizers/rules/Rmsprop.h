@@ -35,9 +35,13 @@ struct Definition<Rmsprop> : DefinitionBase {
   static constexpr const auto& kSettings = detail::kRunningMeanSettings<Rmsprop>;
   // Wide, since the variance is a difference that cancels in bfloat16.
   static constexpr State kStates[]{
-      {.name = "m", .onlyWith = "momentum", .denseOnly = true, .wide = true},
-      {.name = "meanSquare", .nonNegative = true, .wide = true},
-      {.name = "mean", .wide = true}};
+      {.name = "m",
+       .onlyWith = "momentum",
+       .denseOnly = true,
+       .wide = true,
+       .torchName = "momentum_buffer"},
+      {.name = "meanSquare", .nonNegative = true, .wide = true, .torchName = "square_avg"},
+      {.name = "mean", .wide = true, .torchName = "grad_avg"}};
   static constexpr SparseRows kSparse = SparseRows::kTracked;
 
   template <class T>

@@ -40,7 +40,7 @@ struct Definition<ScheduleFreeAdamW> : DefinitionBase {
   // The lead shrinks by about 1 / t a step, which bfloat16 would bury in noise.
   static constexpr State kStates[]{
       {.name = "lead", .wide = true},
-      {.name = "v", .nonNegative = true},
+      {.name = "v", .nonNegative = true, .torchName = "exp_avg_sq"},
       {.name = "largestRate", .per = Per::kTensor, .nonNegative = true, .wide = true},
       {.name = "weightSum", .per = Per::kTensor, .nonNegative = true, .wide = true}};
   static constexpr std::string_view kEvalState = "lead";

@@ -45,7 +45,8 @@ struct Definition<SparseMomentum> : DefinitionBase {
       {"learningRate", &SparseMomentum::learningRate, kNonNegative, Role::kRate},
       {"momentum", &SparseMomentum::momentum, kFraction},
       {"weightDecay", &SparseMomentum::weightDecay, kNonNegative, Role::kDecay}};
-  static constexpr State kStates[]{{.name = "m", .onlyWith = "momentum"}};
+  static constexpr State kStates[]{
+      {.name = "m", .onlyWith = "momentum", .torchName = "momentum_buffer"}};
   static constexpr SparseRows kSparse = SparseRows::kLagging;
 
   template <class T>

@@ -27,8 +27,9 @@ struct Definition<TorchAdadelta> : DefinitionBase {
       {"epsilon", &TorchAdadelta::epsilon, kNonNegative},
       {"weightDecay", &TorchAdadelta::weightDecay, kNonNegative, Role::kDecay},
       {"maximize", &TorchAdadelta::maximize, kFinite, Role::kMaximize}};
-  static constexpr State kStates[]{Definition<Adadelta>::kStates[1],
-                                   Definition<Adadelta>::kStates[2]};
+  static constexpr State kStates[]{
+      {.name = "accum", .nonNegative = true, .fine = true, .torchName = "square_avg"},
+      Definition<Adadelta>::kStates[2]};
 
   template <class T>
   GRADSTEP_HD static detail::WithDecayInGradient<T, detail::TorchAdadeltaRule<T>> rule(

@@ -30,8 +30,11 @@ struct Definition<TorchAdagrad> : DefinitionBase {
       {"initialAccumulatorValue", &TorchAdagrad::initialAccumulatorValue, kNonNegative},
       {"epsilon", &TorchAdagrad::epsilon, kNonNegative},
       {"maximize", &TorchAdagrad::maximize, kFinite, Role::kMaximize}};
-  static constexpr State kStates[]{
-      {.name = "accum", .nonNegative = true, .startFrom = "initialAccumulatorValue", .fine = true}};
+  static constexpr State kStates[]{{.name = "accum",
+                                    .nonNegative = true,
+                                    .startFrom = "initialAccumulatorValue",
+                                    .fine = true,
+                                    .torchName = "sum"}};
   static constexpr SparseRows kSparse = SparseRows::kLazy;
 
   template <class T>

@@ -38,9 +38,10 @@ struct Definition<TorchRmsprop> : DefinitionBase {
       {"centered", &TorchRmsprop::centered},
       {"maximize", &TorchRmsprop::maximize, kFinite, Role::kMaximize}};
   // Wide, since the variance is a difference that cancels in bfloat16.
-  static constexpr State kStates[]{{.name = "meanSquare", .nonNegative = true, .wide = true},
-                                   {.name = "mean", .onlyWith = "centered", .wide = true},
-                                   {.name = "m", .onlyWith = "momentum"}};
+  static constexpr State kStates[]{
+      {.name = "meanSquare", .nonNegative = true, .wide = true, .torchName = "square_avg"},
+      {.name = "mean", .onlyWith = "centered", .wide = true, .torchName = "grad_avg"},
+      {.name = "m", .onlyWith = "momentum", .torchName = "momentum_buffer"}};
 
   template <class T>
   GRADSTEP_HD static detail::TorchRmspropRule<T> rule(const TorchRmsprop& s, const StepContext& c) {

@@ -19,6 +19,7 @@ void ShardedRanks::assign(std::string_view function, Parameter& parameter) {
     fail(function,
          {"a ShardedOptimizer cannot step the sparse table ", inQuotes(parameter.name())});
   }
+  if (parameter.lentSteps()) fail(function, {"a ShardedOptimizer keeps its own step counts"});
   const View& value = viewOf(parameter.value());
   const Declaration& algorithm = parameter.algorithm().declaration();
   const Outline& outline = parameter.states().outline();
@@ -57,11 +58,8 @@ void ShardedRanks::step(const Parameters& parameters, Step& step) {
   if (std::exchange(step.request.zeroGrad, false)) {
     for (const SharedView& grad : views_) fillNumbers({grad.whole}, {0, grad.whole.size()}, 0);
   }
-  const auto sum = [this](const View& row) { transport_->addUp(row); };
-  const FunctionRef<void(const View&)> addUp(sum);
-  step.addUp = &addUp;
+  step.peers = this;
   Ranks::step(parameters, step);
-  step.addUp = nullptr;
   shareValues(parameters, &Parameter::hasGrad);
 }
 

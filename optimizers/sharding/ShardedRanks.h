@@ -1,11 +1,12 @@
 #pragma once
 
 #include "gradstep/optimizers/sharding/Agreement.h"
+#include "gradstep/optimizers/step/Peers.h"
 
 namespace gradstep::detail {
 
 /// Several processes, each of which steps its share of every tensor on the mean of their gradients.
-class ShardedRanks final : public Ranks {
+class ShardedRanks final : public Ranks, private Peers {
  public:
   /// `choose` runs in all processes together, since it may throw.
   static std::shared_ptr<Model> makeModel(std::unique_ptr<Transport> transport,
@@ -37,6 +38,7 @@ class ShardedRanks final : public Ranks {
   }
 
  private:
+  void addUp(const View& row) override { transport_->addUp(row); }
   /// Gives each rank the others' parts of the chosen parameters' values.
   void shareValues(const Parameters& parameters, bool (Parameter::*chosen)() const);
 

@@ -63,8 +63,10 @@ inline const StepBackend& stepBackendOf(Device device) {
 inline constexpr size_t kChunkSize = 8192;
 
 inline size_t chunksOf(const TensorEntry& tensor) {
-  return tensor.sparse ? stepBackendOf(tensor.value().device).sparseChunks()
-                       : ceilDiv(tensor.range.size(), tensor.chunkSize);
+  if (tensor.sparse) return stepBackendOf(tensor.value().device).sparseChunks();
+  // Even an empty part keeps the state of the crossing lines.
+  return atLeast<size_t>(ceilDiv(tensor.range.size(), tensor.chunkSize),
+                         tensor.hasCrossingLines() ? 1 : 0);
 }
 
 }  // namespace gradstep::detail

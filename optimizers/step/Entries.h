@@ -10,6 +10,13 @@
 // a step never waits for the host and a captured one can be replayed.
 namespace gradstep::detail {
 
+/// A step count that lives in the caller's float. Past 2^24 a float cannot count, so the exact
+/// count holds for as long as the float is its rounding.
+GRADSTEP_HD inline int64_t stepsShownBy(float lent, int64_t exact) {
+  if (lent == static_cast<float>(exact)) return exact;
+  return lent > 0 ? static_cast<int64_t>(atMost(lent, 0x1p53F)) : 0;
+}
+
 /// Where the optimizer as a whole stands.
 struct Clock {
   struct Scaling {
@@ -90,6 +97,29 @@ struct BatchedShape {
   size_t width = 0;
 };
 
+/// How a Team has cut a tensor into parts, one for each process.
+struct Cut {
+  /// The lines, if any have state, whose elements lie in several parts.
+  enum class Crossing { kNone, kRows, kColumns };
+
+  /// 0 if the tensor is whole.
+  size_t parts = 0;
+  size_t rank = 0;
+  /// Of the whole tensor's matrix. Unless it is cut by rows, it is taken as one row.
+  size_t height = 0;
+  size_t width = 0;
+  /// The elements in a part, but for the last ones.
+  size_t partSize = 0;
+  /// Whether each row of that matrix lies in one part.
+  bool keepsRows = true;
+  Crossing crossing = Crossing::kNone;
+
+  GRADSTEP_HD size_t count() const { return height * width; }
+  Range partOf(size_t owner) const {
+    return {atMost(owner * partSize, count()), atMost((owner + 1) * partSize, count())};
+  }
+};
+
 /// What the host writes about a tensor.
 struct TensorEntry {
   struct Options {
@@ -106,6 +136,7 @@ struct TensorEntry {
   size_t workBefore = 0;
   /// The elements that this process updates.
   Range range{};
+  Cut cut{};
   uint32_t slot = 0;
   uint32_t group = 0;
   /// Matrices that are transformed together share a number, from 1.
@@ -122,7 +153,8 @@ struct TensorEntry {
   /// Only the host's is kept up to date.
   OperandSummary summary{};
 
-  /// The rule's: the value, whose view is of the whole tensor, the gradient, and the state.
+  /// The rule's: the value, the gradient, and the state. Unless the tensor is cut, the value's view
+  /// is of all of it.
   Operand operands[kMostOperands]{};
   void* scalars[kMostStates]{};  ///< the state per tensor
   /// The state per row and per column, in the arithmetic type. Lines.h has the order for a rule.
@@ -130,10 +162,15 @@ struct TensorEntry {
   BatchedShape shape{};
   void* average = nullptr;      ///< of `range`, in the arithmetic type, if one is kept
   int64_t* lastStep = nullptr;  ///< the tensor's age when each row was last touched, or 0
+  float* lentSteps = nullptr;   ///< the step count, if it lives in the caller's memory
+  size_t firstCrossingSum = 0;  ///< its place in Step::crossingSums
 
   GRADSTEP_HD const View& value() const { return operands[kValue].view; }
   GRADSTEP_HD const Operand& grad() const { return operands[kGrad]; }
   GRADSTEP_HD bool isDouble() const { return value().type == ElementType::kDouble; }
+  GRADSTEP_HD bool isCut() const { return cut.parts != 0; }
+  GRADSTEP_HD bool hasCrossingLines() const { return cut.crossing != Cut::Crossing::kNone; }
+  GRADSTEP_HD size_t wholeCount() const { return isCut() ? cut.count() : value().size(); }
 
   GRADSTEP_HD Operand averageOperand() const {
     return {rowView(average, range.size(), arithmeticType(value().type), value().device),

@@ -24,13 +24,16 @@ struct Lines {
   T* states;
   /// Of all lines' first segments, then of their second, and so on.
   T* sums;
+  /// If they cross a Team's parts, their length over all parts. Otherwise 0.
+  size_t crossingLength = 0;
 
   GRADSTEP_HD static Lines rowsOf(const TensorEntry& tensor) {
     const auto [count, height, width] = tensor.shape;
     return {{count * height, width, 1},
             kRowSegment,
             static_cast<T*>(tensor.lines[kRowStates]),
-            static_cast<T*>(tensor.lines[kSegmentSums])};
+            static_cast<T*>(tensor.lines[kSegmentSums]),
+            tensor.cut.crossing == Cut::Crossing::kRows ? tensor.cut.width : 0};
   }
 
   GRADSTEP_HD static Lines columnsOf(const TensorEntry& tensor) {
@@ -39,7 +42,13 @@ struct Lines {
     return {{count, height, width},
             kColumnSegment,
             static_cast<T*>(tensor.lines[kColumnStates]),
-            rows.sums + rows.sumCount()};
+            rows.sums + rows.sumCount(),
+            tensor.cut.crossing == Cut::Crossing::kColumns ? tensor.cut.height : 0};
+  }
+
+  /// The tensor must have such lines.
+  GRADSTEP_HD static Lines crossingOf(const TensorEntry& tensor) {
+    return tensor.cut.crossing == Cut::Crossing::kRows ? rowsOf(tensor) : columnsOf(tensor);
   }
 
   GRADSTEP_HD size_t count() const { return states == nullptr ? 0 : axis.slices(); }
@@ -48,11 +57,14 @@ struct Lines {
   GRADSTEP_HD Range segment(size_t index) const {
     return {index * segmentLength, atMost((index + 1) * segmentLength, axis.length)};
   }
-  /// A line of one segment needs none: its state is advanced as soon as it has been summed.
-  GRADSTEP_HD size_t sumCount() const { return segments() > 1 ? segments() * count() : 0; }
+  /// Whether one segment is a whole line, whose state can be advanced as soon as it is summed.
+  GRADSTEP_HD bool areShort() const { return segments() <= 1 && crossingLength == 0; }
+  GRADSTEP_HD size_t sumCount() const { return areShort() ? 0 : segments() * count(); }
+  /// How many wait for Pass::kAdvanceLines.
+  GRADSTEP_HD size_t longCount() const { return areShort() || crossingLength != 0 ? 0 : count(); }
 
   /// For MeanSquare.
-  GRADSTEP_HD T weight() const { return 1 / std::sqrt(T(axis.length)); }
+  GRADSTEP_HD T weight() const { return 1 / std::sqrt(T(atLeast(axis.length, crossingLength))); }
 
   GRADSTEP_HD T meanSquareOf(size_t line) const {
     double total = 0;
@@ -88,7 +100,35 @@ struct MeanSquare {
 template <class T>
 GRADSTEP_HD T meanOfRows(const TensorEntry& tensor, size_t matrix) {
   const T* const sums = static_cast<const T*>(tensor.lines[kRowSums]);
-  return sums == nullptr ? 0 : sums[matrix] / T(tensor.shape.height);
+  return sums == nullptr ? 0
+                         : sums[matrix] / T(tensor.hasCrossingLines() ? tensor.cut.height
+                                                                      : tensor.shape.height);
+}
+
+// Lines that cross a Team's parts. Their sums are added up over the processes in one row of
+// doubles: one for each line, and then one for the matrix's state per row.
+
+GRADSTEP_HD inline size_t crossingSumsOf(const TensorEntry& tensor) {
+  if (!tensor.hasCrossingLines()) return 0;
+  return (tensor.cut.crossing == Cut::Crossing::kRows ? 1 : tensor.shape.width) + 1;
+}
+
+/// Pass::kSumCrossing: this process's term of one of those sums.
+template <class T>
+GRADSTEP_HD double crossingTerm(const TensorEntry& tensor, size_t index) {
+  const auto lines = Lines<T>::crossingOf(tensor);
+  if (index < lines.count()) return lines.meanSquareOf(index);
+  const T* const ofRows = static_cast<const T*>(tensor.lines[kRowSums]);
+  return ofRows != nullptr && tensor.shape.height > 0 ? *ofRows : 0;
+}
+
+/// Pass::kAdvanceCrossing on one of those sums, with advance(state, mean square).
+template <class T, class Advance>
+GRADSTEP_HD void takeCrossingSum(const TensorEntry& tensor, size_t index, double sum,
+                                 const Advance& advance) {
+  const auto lines = Lines<T>::crossingOf(tensor);
+  if (index < lines.count()) return advance(lines.states[index], T(sum));
+  if (tensor.lines[kRowSums] != nullptr) *static_cast<T*>(tensor.lines[kRowSums]) = T(sum);
 }
 
 }  // namespace gradstep::detail

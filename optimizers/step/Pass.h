@@ -15,11 +15,13 @@ enum class Pass : uint8_t {
   kSumLines,      ///< reduce: the squared gradient along rows and columns
   kAdvanceLines,  ///< map: the state of the lines that were too long to finish in that pass
   kSumRows,       ///< reduce: each matrix's state per row
-  kSumNorms,      ///< reduce: the norms that the algorithm declares
-  kFactor,        ///< scalar
-  kOpening,       ///< map: fills the workspace
-  kTransform,     ///< transform
-  kUpdate,        ///< map: the rule
+  kSumCrossing,   ///< reduce: this process's terms of the lines that cross a Team's parts
+  kAdvanceCrossing,  ///< map: their state, once all processes' terms are added up
+  kSumNorms,         ///< reduce: the norms that the algorithm declares
+  kFactor,           ///< scalar
+  kOpening,          ///< map: fills the workspace
+  kTransform,        ///< transform
+  kUpdate,           ///< map: the rule
 };
 
 /// Some of the passes, in that order.

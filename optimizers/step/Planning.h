@@ -24,9 +24,9 @@ GRADSTEP_HD inline void decide(const Step& step, const SumSquares& gradients) {
   const bool badRows = clock.badRows;
   const double lossScale = request.lossScale * (request.useScaler ? clock.loss.scale : 1);
   const double divisor = request.takeNorm && !badRows ? lossScale : kNan<double>;
-  const double norm = gradients.norm() / divisor;
-  const bool refused = badRows || clock.evaluating;
-  const bool skipped = refused || (request.takeNorm && !isFinite(norm));
+  const double norm = request.knowsNorm ? request.knownNorm : gradients.norm() / divisor;
+  const bool refused = badRows || clock.evaluating || request.normOnly;
+  const bool skipped = refused || ((request.takeNorm || request.knowsNorm) && !isFinite(norm));
   const double clip = norm > request.maxGradNorm ? request.maxGradNorm / norm : 1;
 
   *step.plan = {step.call, norm,   divisor, WideScale<double>::of(clip / lossScale),
@@ -48,12 +48,14 @@ GRADSTEP_HD inline void setRate(const Step& step, size_t index) {
 GRADSTEP_HD inline void countStep(const Step& step, size_t index) {
   const TensorEntry& tensor = step.tensors[index];
   TensorRecord& record = step.records[tensor.slot];
-  const int64_t counted = tensor.hasGrad && !step.plan->skipped ? 1 : 0;
   record.gradNorm = step.request.takeNorm
                         ? step.ofTensors(kGradientNorm)[index].norm() / step.plan->divisor
                         : kNan<double>;
-  record.steps += counted;
-  record.age += counted;
+  if (!tensor.hasGrad || step.plan->skipped) return;
+  float* const lent = tensor.lentSteps;
+  record.steps = (lent != nullptr ? stepsShownBy(*lent, record.steps) : record.steps) + 1;
+  if (lent != nullptr) *lent = static_cast<float>(record.steps);
+  ++record.age;
 }
 
 }  // namespace gradstep::detail

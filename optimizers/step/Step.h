@@ -11,6 +11,7 @@
 // One step as its passes see it, on both devices. Walk.h has their order.
 namespace gradstep::detail {
 
+class Peers;
 struct SingleTables;
 
 /// StepOptions, checked.
@@ -20,6 +21,10 @@ struct StepRequest {
   bool zeroGrad = false;
   double maxGradNorm = kInfinity<double>;
   double lossScale = 1;
+  /// Whether `knownNorm` stands in for the norm, which is then not taken.
+  bool knowsNorm = false;
+  double knownNorm = 0;
+  bool normOnly = false;
 };
 
 /// The tensors of one algorithm and arithmetic type, which one kernel serves. Those of other
@@ -95,6 +100,8 @@ struct Step {
   size_t chunkCount = 0;
   SumSquares* chunkSums = nullptr;   ///< kNormCount rows of chunkCount
   SumSquares* tensorSums = nullptr;  ///< kNormCount rows of tensorCount
+  double* crossingSums = nullptr;    ///< for each tensor, its crossingSumsOf()
+  size_t crossingSumCount = 0;
 
   // On the host.
   std::span<const GroupEntry::Settings> hostGroups{};
@@ -104,8 +111,8 @@ struct Step {
   std::span<const SparseGrad> sparse{};  ///< one per sparse tensor
   /// If not null, the tables are these, and have not been copied to the device.
   const SingleTables* single = nullptr;
-  /// If processes share the tensors: replaces a row of doubles by its sum over them.
-  const FunctionRef<void(const View&)>* addUp = nullptr;
+  /// Null unless processes share the tensors.
+  Peers* peers = nullptr;
 
   GRADSTEP_HD SumSquares* ofChunks(NormSet norm) const { return chunkSums + norm / 2 * chunkCount; }
   GRADSTEP_HD SumSquares* ofTensors(NormSet norm) const {
@@ -124,7 +131,7 @@ struct Step {
 
   /// The chunks whose sums make up a tensor's: none, if this pass has not taken that norm of it.
   GRADSTEP_HD Range summedChunks(Pass pass, const TensorEntry& tensor, NormSet norm) const {
-    return (normsIn(pass, tensor) & norm) != 0 ? tensor.chunks : Range{};
+    return (normsIn(pass, tensor) & norm) != 0 && tensor.range.size() > 0 ? tensor.chunks : Range{};
   }
 
   /// Whether rules run. If not, the passes after the plan only zero the gradients, if asked to.
@@ -151,7 +158,7 @@ struct Step {
   }
 
   GRADSTEP_HD Noise noiseOf(const TensorEntry& tensor) const {
-    return {clock->seed, tensor.noiseKey, clock->steps};
+    return {clock->seed, tensor.noiseKey, records[tensor.slot].steps};
   }
 
   /// Notes that a tracked row is touched now, and tells `context` how long it was idle. Returns
@@ -206,7 +213,7 @@ GRADSTEP_HD void setFactor(const Step& step, size_t index,
   };
   const TensorNorms norms{step.plan->gradScale(norm(kGradientNorm)), norm(kValueNorm),
                           norm(kDirectionNorm),
-                          std::sqrt(static_cast<double>(tensor.value().size()))};
+                          std::sqrt(static_cast<double>(tensor.wholeCount()))};
   [[maybe_unused]] double scalars[kMostStates]{stored(kScalar).template load<double>(0)...};
   const StepContext context = step.contextOf(tensor);
   step.records[tensor.slot].factor =

@@ -10,7 +10,7 @@ Tables::Tables(std::string_view function, Device device)
     : clock_(Buffer<Clock>::of(function, device, 1)),
       plans_(Buffer<Plan>::of(function, device, kPlansKept)),
       arrays_{Buffer<GroupEntry>(device), Buffer<TensorEntry>(device), Buffer<TensorRecord>(device),
-              Buffer<SumSquares>(device), Buffer<SumSquares>(device)} {}
+              Buffer<SumSquares>(device), Buffer<SumSquares>(device),  Buffer<double>(device)} {}
 
 Tables Tables::emptyOn(std::string_view function, Device device) const {
   Tables other(function, device);
@@ -31,6 +31,7 @@ void Tables::reserve(std::string_view function, const Capacity& needed) {
   grown.records.reserve(function, needed.slots);
   grown.tensorSums.reserve(function, kNormCount * needed.slots);
   grown.chunkSums.reserve(function, kNormCount * needed.chunks);
+  grown.crossingSums.reserve(function, needed.crossingSums);
   if (needed.workBytes > grown.workspace.capacity()) {
     grown.workspace = Buffer<std::byte>::of(function, device(), needed.workBytes);
   }
@@ -121,13 +122,20 @@ void Tables::stack(TensorEntry& tensor, size_t index) {
   bindWorkspace(tensor, arrays_.workspace.data(), last->count - 1);
 }
 
+size_t Tables::crossingSumCount(size_t tensors) const {
+  if (tensors == 0) return 0;
+  const TensorEntry& last = hostTensors()[tensors - 1];
+  return last.firstCrossingSum + crossingSumsOf(last);
+}
+
 size_t Tables::append(TensorEntry tensor) {
   const size_t index = tensorCount_++;
   const TensorEntry* const before = index > 0 ? &hostTensors()[index - 1] : nullptr;
   const size_t firstChunk = before != nullptr ? before->chunks.end : 0;
   tensor.chunks = {firstChunk, firstChunk + chunksOf(tensor)};
   tensor.workBefore = before != nullptr ? before->workAfter() : 0;
-  if (tensor.algorithm->wholeMatrix != nullptr && tensor.range.size() > 0) stack(tensor, index);
+  tensor.firstCrossingSum = crossingSumCount(index);
+  if (isTransformed(tensor)) stack(tensor, index);
   tensor.summarize();
   hostTensors()[index] = tensor;
 
@@ -204,6 +212,8 @@ Step Tables::step() const {
           .chunkCount = tensorCount_ == 0 ? 0 : hostTensors().back().chunks.end,
           .chunkSums = arrays_.chunkSums.data(),
           .tensorSums = arrays_.tensorSums.data(),
+          .crossingSums = arrays_.crossingSums.data(),
+          .crossingSumCount = crossingSumCount(tensorCount_),
           .hostGroups = hostGroups_,
           .hostTensors = hostTensors(),
           .batches = batches_,

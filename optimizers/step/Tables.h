@@ -22,6 +22,7 @@ class Tables {
     size_t chunks = 0;
     /// Of the one workspace that stacks take turns in. Entries point into it.
     size_t workBytes = 0;
+    size_t crossingSums = 0;
   };
 
   /// A schedule whose factors are on the device.
@@ -100,6 +101,7 @@ class Tables {
     Buffer<TensorRecord> records;
     Buffer<SumSquares> chunkSums;
     Buffer<SumSquares> tensorSums;
+    Buffer<double> crossingSums;
     Buffer<std::byte> workspace{};
     // On the CPU, these two are the arrays above.
     Buffer<TensorEntry> hostTensors{};
@@ -108,6 +110,7 @@ class Tables {
 
   std::span<TensorEntry> hostTensors() const { return {arrays_.hostTensors.data(), tensorCount_}; }
 
+  size_t crossingSumCount(size_t tensors) const;
   /// Gives a matrix its stack, and its place in the workspace.
   void stack(TensorEntry& tensor, size_t index);
 

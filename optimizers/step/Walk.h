@@ -1,5 +1,6 @@
 #pragma once
 
+#include "gradstep/optimizers/step/Peers.h"
 #include "gradstep/optimizers/step/WholeMatrix.h"
 
 // The order of a step, for every algorithm and device.
@@ -23,16 +24,22 @@ struct Wave {
 /// says how many tensors to take together.
 template <class Runner>
 void walk(const Step& step, const Runner& runner) {
+  const auto addUp = [&](void* doubles, size_t count) {
+    if (step.peers != nullptr)
+      step.peers->addUp(rowView(doubles, count, ElementType::kDouble, step.device));
+  };
   const auto run = [&](Pass pass, const Wave& wave) {
+    if (pass == Pass::kSumCrossing || pass == Pass::kAdvanceCrossing) {
+      if (step.crossingSumCount == 0) return;
+      if (pass == Pass::kAdvanceCrossing) addUp(step.crossingSums, step.crossingSumCount);
+    }
     if (pass != Pass::kSumGradients && pass != Pass::kSumNorms) return runner.run(pass, wave);
     const NormSet norms = step.normsIn(pass, step.norms);
     if (norms == 0) return;
     runner.run(pass, wave);
-    if (step.addUp == nullptr) return;
-    const size_t doubles = step.tensorCount * (sizeof(SumSquares) / sizeof(double));
     for (const NormSet norm : {kGradientNorm, kValueNorm, kDirectionNorm}) {
       if ((norms & norm) != 0)
-        (*step.addUp)(rowView(step.ofTensors(norm), doubles, ElementType::kDouble, step.device));
+        addUp(step.ofTensors(norm), step.tensorCount * (sizeof(SumSquares) / sizeof(double)));
     }
   };
 
@@ -40,6 +47,7 @@ void walk(const Step& step, const Runner& runner) {
   if (step.purpose == Purpose::kStep) {
     run(Pass::kSumGradients, {{0, step.tensorCount}});
     runner.plan();
+    if (step.request.normOnly) return;
   }
   for (Wave wave{}; wave.tensors.end < step.tensorCount;) {
     wave.tensors = runner.waveFrom(wave.tensors.end);

@@ -6,6 +6,8 @@
 // workspace, its transform works on that, and its rule takes the result as one more operand.
 namespace gradstep::detail {
 
+/// Whether this process takes part in transforming the tensor.
+bool isTransformed(const TensorEntry& tensor);
 /// How many matrices like this one may be transformed at once.
 size_t mostStacked(const TensorEntry& tensor);
 bool stackTogether(const TensorEntry& a, const TensorEntry& b);

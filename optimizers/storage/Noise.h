@@ -7,9 +7,9 @@
 namespace gradstep::detail {
 
 /// Stochastic rounding's noise: 16 bits for each element of each array that a step writes. They
-/// depend on the seed, the tensor's name, the step and the element's index in the whole tensor, so
-/// neither threads nor shards change them. A number is rounded up if the 16 bits that it drops
-/// exceed them.
+/// depend on the seed, the tensor's name and step count, and the element's index in the whole
+/// tensor, so neither threads nor shards change them. A number is rounded up if the 16 bits that it
+/// drops exceed them.
 class Noise {
  public:
   GRADSTEP_HD Noise(uint64_t seed, uint64_t tensorKey, int64_t step)

@@ -109,6 +109,36 @@ class Libtorch : public testing::TestWithParam<const char*> {
     EXPECT_FALSE(alike(ours, Net(device, sparse), 1e-3));
   }
 
+  /// Each goes on from the other's archive.
+  template <class Theirs, class Options>
+  void expectArchivesToMove(const Options& options) {
+    Net ours(device, false), theirs(device, false), unbroken(device, false);
+    Theirs reference(unbroken.parameters(), options);
+    unbroken.fit(reference, 0, 7);
+    TorchOptimizer mine(ours.parameters(), options);
+    Theirs other(theirs.parameters(), options);
+    ours.fit(mine, 0, 3);
+    theirs.fit(other, 0, 3);
+    std::stringstream fromOurs, fromTheirs;
+    torch::save(mine, fromOurs);
+    torch::save(other, fromTheirs);
+    TorchOptimizer mineAgain(ours.parameters(), Options(1));
+    Theirs otherAgain(theirs.parameters(), Options(1));
+    torch::load(mineAgain, fromTheirs);
+    torch::load(otherAgain, fromOurs);
+    ours.fit(mineAgain, 4, 7);
+    theirs.fit(otherAgain, 4, 7);
+    EXPECT_TRUE(alike(ours, unbroken, 1e-11)) << typeid(Theirs).name();
+    EXPECT_TRUE(alike(theirs, unbroken, 1e-11)) << typeid(Theirs).name();
+  }
+
+  torch::Tensor withGradient(at::IntArrayRef sizes, torch::ScalarType type = torch::kFloat) const {
+    torch::Tensor value =
+        torch::zeros(sizes, torch::dtype(type).device(device)).requires_grad_(true);
+    value.mutable_grad() = torch::ones_like(value);
+    return value;
+  }
+
   torch::Device device{GetParam()};
 };
 INSTANTIATE_TEST_SUITE_P(On, Libtorch, testing::Values("cpu", "cuda"));
@@ -272,6 +302,7 @@ TEST_P(Libtorch, ArchivesOfTheSecondReleaseLoadAndGoOn) {
   };
   check("torch-defaults.pt", optim::AdamWOptions(), gradstep::TorchOptions(gradstep::AdamW{}));
   check("gradstep-defaults.pt", gradstep::AdamW{}, optim::AdamWOptions());
+  check("gradstep-defaults.pt", gradstep::AdamW{}, gradstep::TorchOptions(gradstep::Muon{}));
 }
 
 // It was saved after 3 of these steps. Each is 2^-10, so only the archive has their digits.
@@ -288,6 +319,171 @@ TEST_P(Libtorch, TheSecondReleasesFloatCopiesBecomeRemainders) {
     ASSERT_TRUE(value.to(torch::kFloat).allclose(after(steps), 0, 0x1p-7)) << steps;
   }
   EXPECT_TRUE(value.to(torch::kFloat).equal(after(32)));
+}
+
+// It was saved after step 3. The other file has the weights then, and after that release's step 6.
+TEST_P(Libtorch, TheSecondReleasesStatePerLineAndPerTensorLoads) {
+  std::vector<torch::Tensor> weights;
+  torch::load(weights, GRADSTEP_TEST_DATA "/libtorch/mixed-weights.pt", device);
+  const size_t count = weights.size() / 2;
+  TorchOptimizer optimizer({weights[0]}, optim::SGDOptions(1));
+  for (const char* name :
+       {"adafactor", "nadam", "rowwise_adagrad", "schedule_free_adamw", "muon"}) {
+    const size_t first = 2 * optimizer.param_groups().size() - 1;
+    optimizer.add_param_group(
+        {{weights[first], weights[first + 1]},
+         std::make_unique<gradstep::TorchOptions>(gradstep::algorithmNamed(name))});
+  }
+  torch::load(optimizer, GRADSTEP_TEST_DATA "/libtorch/mixed.pt");
+  for (int step = 4; step <= 6; ++step) {
+    for (size_t i = 0; i < count; ++i) {
+      weights[i].mutable_grad() =
+          (torch::arange(weights[i].numel(), weights[i].options()).view(weights[i].sizes()) - step)
+              .sin();
+    }
+    optimizer.step();
+  }
+  for (size_t i = 0; i < count; ++i)
+    EXPECT_TRUE(weights[i].allclose(weights[count + i], 0, 1e-5)) << i;
+}
+
+TEST_P(Libtorch, ArchivesMoveBothWaysWithTorchOptim) {
+  expectArchivesToMove<optim::SGD>(optim::SGDOptions(0.1));
+  expectArchivesToMove<optim::SGD>(optim::SGDOptions(0.1).momentum(0.9).dampening(0.2));
+  expectArchivesToMove<optim::Adam>(optim::AdamOptions(0.01).amsgrad(true));
+  expectArchivesToMove<optim::AdamW>(optim::AdamWOptions(0.01).betas({0.8, 0.9}));
+  expectArchivesToMove<optim::Adagrad>(optim::AdagradOptions(0.1).lr_decay(0.1));
+  expectArchivesToMove<optim::RMSprop>(optim::RMSpropOptions(0.01).momentum(0.5).centered(true));
+
+  const torch::Tensor value = withGradient({2});
+  optim::RMSprop foreign({value});
+  foreign.step();
+  std::stringstream archive;
+  torch::save(foreign, archive);
+  TorchOptimizer mine({value}, optim::AdamOptions());
+  EXPECT_TRUE(refuses([&] { torch::load(mine, archive); }, "lacks the settings of adam"));
+  mine.state() = std::move(foreign.state());
+  EXPECT_TRUE(refuses([&] { mine.step(); }, "it lacks"));
+}
+
+TEST_P(Libtorch, WhatIsInStateIsWhatIsStepped) {
+  Net ours(device, false), theirs(device, false);
+  TorchOptimizer mine(ours.parameters(), optim::AdamOptions(0.01));
+  optim::Adam reference(theirs.parameters(), optim::AdamOptions(0.01));
+  const auto run = [](Net& net, optim::Optimizer& optimizer) {
+    const auto key = [](const torch::Tensor& each) { return each.unsafeGetTensorImpl(); };
+    net.fit(optimizer, 0, 1);
+    auto& state =
+        dynamic_cast<optim::AdamParamState&>(*optimizer.state().at(key(net.conv->weight)));
+    state.exp_avg().mul_(3);
+    state.step(100);
+    net.fit(optimizer, 2, 3);
+    state.exp_avg_sq(torch::ones(net.conv->weight.sizes(), net.conv->weight.options()));
+    optimizer.state().erase(key(net.head->bias));
+    auto& other = optimizer.state().at(key(net.head->weight));
+    other = std::make_unique<optim::AdamParamState>(dynamic_cast<optim::AdamParamState&>(*other));
+    net.fit(optimizer, 4, 5);
+    return state.step();
+  };
+  EXPECT_EQ(run(ours, mine), run(theirs, reference));
+  EXPECT_TRUE(alike(ours, theirs, 1e-11));
+}
+
+TEST_P(Libtorch, ReleasesStateThatIsClearedAndAParameterThatLeaves) {
+  TorchOptimizer optimizer({withGradient({2}), withGradient({3})}, optim::AdamOptions());
+  optimizer.step();
+  std::vector<torch::Tensor>& parameters = optimizer.param_groups()[0].params();
+  const auto momentOf = [&](const torch::Tensor& each) {
+    const auto& state =
+        dynamic_cast<optim::AdamParamState&>(*optimizer.state().at(each.unsafeGetTensorImpl()));
+    return state.exp_avg().storage().getWeakStorageImpl();
+  };
+  const auto leaver = parameters[1].storage().getWeakStorageImpl();
+  const auto ofLeaver = momentOf(parameters[1]), ofOther = momentOf(parameters[0]);
+  parameters.pop_back();
+  EXPECT_TRUE(leaver.expired());
+  optimizer.step();
+  EXPECT_TRUE(ofLeaver.expired());
+  EXPECT_EQ(optimizer.stateBytes(), 2 * 2 * sizeof(float));
+  optimizer.state().clear();
+  EXPECT_TRUE(ofOther.expired());
+}
+
+TEST_P(Libtorch, CompactStateSavesAtItsOwnSizeResumesToTheBitAndExpands) {
+  const auto filter = [this] {
+    return withGradient({32, 32, 16, 16}, torch::kBFloat16)
+        .detach()
+        .contiguous(torch::MemoryFormat::ChannelsLast);
+  };
+  const auto made = [](const torch::Tensor& value) {
+    return TorchOptimizer({value}, optim::AdamWOptions(),
+                          {.stateStorage = gradstep::StateStorage::k8Bit});
+  };
+  const auto fit = [](optim::Optimizer& optimizer, int step) {
+    torch::manual_seed(step);
+    const torch::Tensor& value = optimizer.param_groups()[0].params()[0];
+    value.mutable_grad() = torch::randn(value.sizes()).to(torch::kBFloat16).to(value.options());
+    optimizer.step();
+  };
+  const torch::Tensor value = filter(), resumed = filter(), wide = filter().to(torch::kFloat);
+  TorchOptimizer first = made(value), second = made(resumed);
+  optim::AdamW reference({wide}), fromOurs({wide});
+  for (int step = 0; step < 3; ++step) {
+    fit(first, step);
+    fit(reference, step);
+  }
+  std::stringstream compact, expanded;
+  torch::save(first, compact);
+  EXPECT_NEAR(static_cast<double>(compact.str().size()) / static_cast<double>(value.numel()), 4.05,
+              0.02);
+  torch::serialize::OutputArchive archive;
+  first.saveForTorchOptim(archive);
+  archive.save_to(expanded);
+  torch::load(fromOurs, expanded);
+  const auto squaresIn = [&](optim::AdamW& each) {
+    return dynamic_cast<optim::AdamWParamState&>(*each.state().at(wide.unsafeGetTensorImpl()))
+        .exp_avg_sq();
+  };
+  EXPECT_TRUE(squaresIn(fromOurs).allclose(squaresIn(reference), 0.5, 0));
+
+  resumed.copy_(value);
+  torch::load(second, compact);
+  fit(first, 3);
+  fit(second, 3);
+  EXPECT_TRUE(resumed.equal(value));
+}
+
+TEST_P(Libtorch, EvalShowsTheAverageAndTrainComesBackAlsoThroughAnArchive) {
+  for (const torch::ScalarType type : {torch::kDouble, torch::kBFloat16}) {
+    const torch::Tensor value = withGradient({2}, type);
+    const gradstep::ScheduleFreeAdamW settings{.learningRate = 0.1};
+    TorchOptimizer first({value}, settings), second({value}, settings);
+    for (int step = 0; step < 10; ++step) first.step();
+    const torch::Tensor trained = value.detach().clone();
+    first.eval();
+    // The mean of -0.1, -0.2 and so on.
+    EXPECT_NEAR(value[0].item<double>(), -0.55, type == torch::kDouble ? 1e-7 : 0x1p-9);
+    EXPECT_TRUE(refuses([&] { first.step(); }, "call train()"));
+    std::stringstream archive;
+    torch::save(first, archive);
+    torch::load(second, archive);
+    EXPECT_TRUE(refuses([&] { second.step(); }, "call train()"));
+    value.data()[1] = 9;
+    second.train();
+    EXPECT_TRUE(value[0].equal(trained[0]));
+    second.eval();
+    EXPECT_EQ(value[1].item<double>(), 9);
+  }
+}
+
+TEST_P(Libtorch, AmsgradLeavesATablesIdleRowsAlone) {
+  const torch::Tensor table = withGradient({2, 1});
+  TorchOptimizer optimizer({table}, optim::AdamOptions(0.1).amsgrad(true));
+  for (int step = 0; step < 5; ++step) {
+    table.mutable_grad() = torch::eye(2, device)[std::min(step, 1)].view({2, 1}).to_sparse(1);
+    optimizer.step();
+  }
+  EXPECT_NEAR(table[0].item<double>(), -0.1, 1e-6);
 }
 
 TEST_P(Libtorch, StepsTablesThatShareOneSparseGradient) {
@@ -366,7 +562,8 @@ TEST_P(Libtorch, ResumesThroughTorchSaveWithMixedGroupsInAnotherLayout) {
       refuses([&] { torch::load(other, state.seekg(0)); }, "but the optimizer has \"lion["));
   std::stringstream foreign;
   torch::save(optim::Adam(resumed.parameters()), foreign);
-  EXPECT_TRUE(refuses([&] { torch::load(other, foreign); }, "did not save this"));
+  EXPECT_TRUE(refuses([&] { torch::load(other, foreign); }, "lacks the settings of lion"));
+  EXPECT_TRUE(refuses([&] { torch::load(other, model.seekg(0)); }, "not an optimizer's"));
 }
 
 TEST_P(Libtorch, FollowsParametersThatMoveOrChangeTheirLayoutOrType) {

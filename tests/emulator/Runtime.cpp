@@ -165,7 +165,8 @@ const char* cudaGetErrorString(cudaError_t error) {
                               "invalid resource handle",
                               "operation not permitted when stream is capturing",
                               "the capture has been invalidated",
-                              "the legacy stream would depend on a capturing stream"};
+                              "the legacy stream would depend on a capturing stream",
+                              "the driver is insufficient for the runtime"};
   return kTexts.at(error);
 }
 
@@ -173,6 +174,18 @@ cudaError_t cudaGetLastError() { return std::exchange(lastError, cudaSuccess); }
 
 cudaError_t cudaGetDeviceCount(int* count) {
   *count = kDevices;
+  return emulator::installed.driver < CUDART_VERSION ? refuse(cudaErrorInsufficientDriver)
+                                                     : cudaSuccess;
+}
+
+cudaError_t cudaDriverGetVersion(int* version) {
+  *version = emulator::installed.driver;
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*device*/) {
+  const int capability = emulator::installed.capability;
+  *value = attribute == cudaDevAttrComputeCapabilityMajor ? capability / 10 : capability % 10;
   return cudaSuccess;
 }
 

@@ -110,5 +110,90 @@ TYPED_TEST(LentState, WhatDoesNotFitOrWouldBeLeftBehindIsRefused) {
   EXPECT_TRUE(snapshotOf(optimizer) == before);
 }
 
+TYPED_TEST(LentState, APlanNamesEachArrayThatAddTakes) {
+  Optimizer optimizer(TorchAdagrad{.initialAccumulatorValue = 3},
+                      {.stateStorage = StateStorage::k8Bit});
+  optimizer.addGroup("free", ScheduleFreeAdamW{.beta1 = 0.5});
+  const auto text = [&](const char* group, ElementType type) {
+    std::string all;
+    for (const StatePlan& plan : optimizer.planState(32, 130, type, {.group = group})) {
+      all += detail::concat({plan.declared->name, " ", detail::nameOf(plan.type), " ", plan.count,
+                             " ", plan.scalesPerRow, " ", plan.start, " ", plan.evalWeight, "; "});
+    }
+    return all;
+  };
+  EXPECT_EQ(text("default", ElementType::kFloat16),
+            "accum bfloat16 4160 0 3 0; master int16 4160 0 0 0; ");
+  EXPECT_EQ(text("free", ElementType::kFloat),
+            "lead float 4160 0 0 -1; v uint8 4160 2 0 0; largestRate double 1 0 0 0; weightSum "
+            "double 1 0 0 0; ");
+}
+
+TYPED_TEST(LentState, NumbersConvertBetweenStorages) {
+  const Device device = TypeParam::device();
+  const Values numbers = randomValues(size_t{2} * 130, 1, 0.5, 2);
+  const auto floats = TypeParam::matrix(2, 130, numbers), back = TypeParam::zeros(2, 130);
+  const StoredNumbers split{BaseMatrixT<bfloat16>(2, 130, device),
+                            BaseMatrixT<int16_t>(2, 130, device)};
+  const StoredNumbers coded{BaseMatrixT<uint8_t>(2, 130, device),
+                            BaseMatrixT<int16_t>(2, 2, device), true};
+  convertNumbers(split, {floats});
+  convertNumbers({back}, split);
+  EXPECT_TRUE(near(split.array, numbers, 0x1p-8, 0));
+  EXPECT_TRUE(equals(back, numbers));
+  convertNumbers(coded, split);
+  convertNumbers({back}, coded);
+  EXPECT_TRUE(near(back, numbers, 0x1p-4, 0));
+  EXPECT_TRUE(refuses(
+      [&] {
+        convertNumbers({back}, {coded.array, split.side});
+      },
+      {"4 int16 scales"}));
+  EXPECT_TRUE(refuses([&] { convertNumbers({back}, {coded.array}); }, {"uint8"}));
+}
+
+TYPED_TEST(LentState, AStepCountIsReadAndAdvancedWhereItLies) {
+  const auto value = TypeParam::row({0}), count = TypeParam::row({2});
+  const auto table = TypeParam::zeros(2, 1), ofTable = TypeParam::row({0});
+  // The rate at step t is 1 / t, and the sum of squares stays 2^40.
+  Optimizer optimizer(TorchAdagrad{
+      .learningRate = 0x1p20, .learningRateDecay = 1, .initialAccumulatorValue = 0x1p40});
+  optimizer.add("w", value, TypeParam::row({-12}), {.stepCount = count});
+  optimizer.addSparse("table", table, {.stepCount = ofTable});
+  optimizer.step();
+  EXPECT_TRUE(near(value, {4}, 1e-6));
+  EXPECT_TRUE(equals(count, {3}) && equals(ofTable, {0}));
+  setValues(count, {0});
+  EXPECT_EQ(optimizer.stepCount("w"), 0);
+  optimizer.setSparseGrad("table", rowsOf({1}, TypeParam::device()), TypeParam::row({-1}));
+  optimizer.step();
+  EXPECT_TRUE(near(value, {16}, 1e-6) && near(table, {0, 1}, 1e-6));
+  EXPECT_TRUE(equals(count, {1}) && equals(ofTable, {1}));
+
+  optimizer.setStepCount("w", 1 << 24);
+  optimizer.step();
+  optimizer.step();
+  EXPECT_TRUE(equals(count, {0x1p24 + 2}));
+  EXPECT_TRUE(refuses([&] { optimizer.save("unused"); }, {"step count", "caller's"}));
+  EXPECT_TRUE(
+      refuses([&] { optimizer.addWithoutGrad("new", TypeParam::row({0}), {.stepCount = count}); },
+              {"overlaps"}));
+}
+
+TYPED_TEST(LentState, TwoOptimizersClipByOneNorm) {
+  const auto a = TypeParam::row({0}), b = TypeParam::row({0});
+  Optimizer first(Sgd{1}), second(Sgd{1});
+  first.add("a", a, TypeParam::row({6}));
+  second.add("b", b, TypeParam::row({8}));
+  const StepOptions measure{.lossScale = 2, .normOnly = true};
+  const double norm = std::hypot(first.step(measure).gradNorm(), second.step(measure).gradNorm());
+  EXPECT_EQ(first.stepCount(), 0);
+  for (Optimizer* each : {&first, &second}) {
+    EXPECT_TRUE(each->step({.gradNorm = kNaN}).skipped());
+    EXPECT_EQ(each->step({.maxGradNorm = 1, .lossScale = 2, .gradNorm = norm}).gradNorm(), 5);
+  }
+  EXPECT_TRUE(near(a, {-0.6}, 1e-6) && near(b, {-0.8}, 1e-6));
+}
+
 }  // namespace
 }  // namespace gradstep::test

@@ -55,6 +55,12 @@ class GpuMemory final : public Memory {
     return attributes.type != cudaMemoryTypeUnregistered;
   }
 
+  Device homeOf(const void* data) const override {
+    cudaPointerAttributes attributes{};
+    check(cudaPointerGetAttributes(&attributes, data), "look up a pointer");
+    return Device::gpu(atLeast(attributes.device, 0));
+  }
+
   void copyAndWait(Device device, const Transfer& transfer) const override {
     refuseIfCapturing(device, "copy to or from the host");
     const DeviceScope scope(device);

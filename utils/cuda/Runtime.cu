@@ -1,5 +1,6 @@
 #include "gradstep/utils/cuda/Runtime.cuh"
 
+#include <algorithm>
 #include <climits>
 
 #include "gradstep/utils/Error.h"
@@ -66,6 +67,19 @@ cudaLaunchConfig_t launchConfig(Grid grid) {
   return config;
 }
 
+namespace {
+
+std::string whyNoDevices(cudaError_t status) {
+  // CUDA gives this status for a missing driver too, whose version is then 0.
+  int driver = 0;
+  if (status == cudaErrorInsufficientDriver) cudaDriverGetVersion(&driver);
+  if (driver == 0)
+    return concat({"CUDA finds no driver or no GPU (", cudaGetErrorString(status), ")"});
+  return concat({"the NVIDIA driver is too old: it supports CUDA ", driver / 1000, ".",
+                 driver % 1000 / 10, ", but gradstep was built with CUDA ", CUDART_VERSION / 1000});
+}
+
+}  // namespace
 }  // namespace cuda
 
 std::string whyUnusable(Device gpu) {
@@ -73,10 +87,19 @@ std::string whyUnusable(Device gpu) {
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status != cudaSuccess) {
     cudaGetLastError();
-    return concat({"CUDA finds no driver or no GPU (", cudaGetErrorString(status), ")"});
+    return cuda::whyNoDevices(status);
   }
-  if (gpu.id() >= 0 && gpu.id() < count) return {};
-  return concat({"the number of GPUs that CUDA finds is ", count});
+  if (gpu.id() < 0 || gpu.id() >= count)
+    return concat({"the number of GPUs that CUDA finds is ", count});
+  // Asking for an attribute, unlike asking for a kernel, makes no context on the device.
+  int major = 0;
+  int minor = 0;
+  cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, gpu.id());
+  cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, gpu.id());
+  constexpr int kOldest = std::min({__CUDA_ARCH_LIST__}) / 10;
+  if (major * 10 + minor >= kOldest) return {};
+  return concat({"its compute capability is ", major, ".", minor, ", but gradstep was built for ",
+                 kOldest / 10, ".", kOldest % 10, " and later"});
 }
 
 }  // namespace gradstep::detail

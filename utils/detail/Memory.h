@@ -34,6 +34,8 @@ class Memory {
   virtual void* scratch(Device device) const = 0;
   /// Whether `device` can address `data`, as far as one can tell.
   virtual bool reaches(Device device, const void* data) const = 0;
+  /// The device that was current when `data` was allocated as managed memory.
+  virtual Device homeOf(const void* /*data*/) const { return Device::cpu(); }
   /// Copies to, from or within `device`, in stream order, and waits for the copy.
   virtual void copyAndWait(Device device, const Transfer& transfer) const = 0;
   /// Waits for the work on all of the device's streams.

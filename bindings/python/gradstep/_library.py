@@ -2,14 +2,29 @@
 
 import ctypes
 import functools
-import itertools
-from collections.abc import Iterator, Mapping
-from ctypes import byref, c_char_p, c_double, c_int32, c_int64, c_size_t, c_uint8, c_void_p
+from collections.abc import Mapping
+from ctypes import (
+    CFUNCTYPE,
+    POINTER,
+    byref,
+    c_char_p,
+    c_double,
+    c_int32,
+    c_int64,
+    c_size_t,
+    c_uint8,
+    c_void_p,
+)
 from pathlib import Path
 
 
 class Error(ValueError):
     """gradstep has refused a call, and changed nothing."""
+
+
+# The values of gradstep_neighbours and gradstep_per.
+ANY_ORDER, BY_MATRIX, BY_SHAPE = range(3)
+PER_ELEMENT, PER_ROW, PER_COLUMN, PER_TENSOR = range(4)
 
 
 class DLTensor(ctypes.Structure):
@@ -21,8 +36,8 @@ class DLTensor(ctypes.Structure):
         ("code", c_uint8),
         ("bits", c_uint8),
         ("lanes", ctypes.c_uint16),
-        ("shape", ctypes.POINTER(c_int64)),
-        ("strides", ctypes.POINTER(c_int64)),
+        ("shape", POINTER(c_int64)),
+        ("strides", POINTER(c_int64)),
         ("byte_offset", ctypes.c_uint64),
     )
 
@@ -33,6 +48,51 @@ class Setting(ctypes.Structure):
 
 class Report(ctypes.Structure):
     _fields_ = (("grad_norm", c_double), ("skipped", c_int32))
+
+
+class Traits(ctypes.Structure):
+    _fields_ = (("neighbours", c_int32), ("lazy_rows", c_int32))
+
+
+class StatePlan(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("torch_name", c_char_p),
+        ("per", c_int32),
+        ("code", c_uint8),
+        ("bits", c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("count", c_size_t),
+        ("scales_per_row", c_size_t),
+        ("start", c_double),
+        ("eval_weight", c_double),
+        ("non_negative", c_int32),
+        ("optional", c_int32),
+        ("replicated", c_int32),
+    )
+
+
+class Stored(ctypes.Structure):
+    _fields_ = (
+        ("array", POINTER(DLTensor)),
+        ("side", POINTER(DLTensor)),
+        ("non_negative", c_int32),
+    )
+
+
+AddUp = CFUNCTYPE(c_int32, c_void_p, c_void_p)
+Exchange = CFUNCTYPE(c_int32, c_void_p, c_void_p, POINTER(c_size_t), c_void_p, POINTER(c_size_t))
+
+
+class Team(ctypes.Structure):
+    _fields_ = (
+        ("rank", c_size_t),
+        ("size", c_size_t),
+        ("by_rows", c_int32),
+        ("context", c_void_p),
+        ("add_up", AddUp),
+        ("exchange", Exchange),
+    )
 
 
 @functools.cache
@@ -61,14 +121,21 @@ def setting_list(settings: Mapping[str, float]) -> ctypes.Array[Setting]:
     return (Setting * (len(settings) + 1))(*pairs)
 
 
-def names_from(function: str, *arguments: object) -> Iterator[str]:
-    """Reads one of the lists that go by index."""
+def algorithms() -> list[str]:
+    """The names that `Optimizer` takes."""
+    names: list[str] = []
     name = c_char_p()
-    for index in itertools.count():
-        call(function, *arguments, c_size_t(index), byref(name))
+    while True:
+        call("algorithm_name", c_size_t(len(names)), byref(name))
         if name.value is None:
-            return
-        yield name.value.decode()
+            return names
+        names.append(name.value.decode())
+
+
+def traits_of(algorithm: str, settings: Mapping[str, float]) -> Traits:
+    traits = Traits()
+    call("algorithm_traits", algorithm.encode(), setting_list(settings), byref(traits))
+    return traits
 
 
 @functools.cache

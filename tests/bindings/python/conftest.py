@@ -1,5 +1,6 @@
 import pytest
 import torch
+from ranks import Ranks
 
 
 @pytest.fixture(params=["cpu", "cuda"])
@@ -7,6 +8,13 @@ def device(request):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("no GPU")
     return request.param
+
+
+@pytest.fixture(scope="session")
+def ranks(tmp_path_factory):
+    pool = Ranks(tmp_path_factory)
+    yield pool
+    pool.stop()
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -38,7 +38,10 @@ def test_mixed_groups_share_one_clip(device):
     ours, theirs = parameters("", device), parameters("", device)
     groups = [{"params": ours[:3], "algorithm": "adafactor", "d": 2.0}, {"params": ours[3:]}]
     mixed = Optimizer(groups, "adamw", lr=0.1, eps=1.0, max_grad_norm=0.5)
-    parts = torch.optim.Adafactor(theirs[:3], d=2.0), torch.optim.AdamW(theirs[3:], 0.1, eps=1.0)
+    parts = (
+        torch.optim.Adafactor(theirs[:3], 0.1, d=2.0),
+        torch.optim.AdamW(theirs[3:], 0.1, eps=1.0),
+    )
     for step in range(5):
         set_gradients(ours, step)
         set_gradients(theirs, step)
@@ -106,21 +109,21 @@ def test_compact_state_is_small_and_moves_both_ways(storage, size, error, device
     train(ours, range(4))
     train(theirs, range(4))
     assert ours.state_bytes() == size * mine.numel()
-    saved = ours.state_dict()
+    saved = ours.torch_state_dict()
     ours.load_state_dict(theirs.state_dict())
-    theirs.load_state_dict(copy.deepcopy(saved))
+    theirs.load_state_dict(saved)
     train(ours, range(5, 9))
     train(theirs, range(5, 9))
     assert ours.state_bytes() == size * mine.numel()
     assert distance(mine, reference) < error
-    assert distance(ours.state[mine]["exp_avg"], theirs.state[reference]["exp_avg"]) < error
+    moment = ours.torch_state_dict()["state"][0]["exp_avg"]
+    assert distance(moment.to(device), theirs.state[reference]["exp_avg"]) < error
 
-    ours.state[mine]["exp_avg"].zero_()
-    held = ours.state_dict()
+    ours.state[mine]["exp_avg"] = torch.zeros_like(mine)
     mine.grad.zero_()
     ours.step()
-    assert not ours.state[mine]["exp_avg"].any()
-    assert held["state"][0].keys() == {"step", "exp_avg", "exp_avg_sq"}
+    assert not ours.torch_state_dict()["state"][0]["exp_avg"].any()
+    assert ours.state_bytes() == size * mine.numel()
 
 
 @pytest.mark.parametrize("name", ["SGD", "AdamW"])
@@ -155,7 +158,7 @@ def test_looking_at_8_bit_state_changes_no_bit():
         for step in range(4):
             train(optimizer, [step])
             if looks:
-                optimizer.state_dict()
+                optimizer.torch_state_dict()
         assert optimizer.state_bytes() == 2.03125 * 8192
         return value
 
@@ -196,7 +199,7 @@ def test_state_saved_after_eval_resumes_as_the_unbroken_run(order, dtype, device
     train(unbroken, range(8))
     train(saver, range(4))
     saver.eval()
-    saved = saver.state_dict()
+    saved = copy.deepcopy(saver.state_dict())
     copied, weights = copy.deepcopy((saver, params_of(saver)))
     saver.train()
     if order == "trained weights":

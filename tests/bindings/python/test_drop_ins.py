@@ -338,9 +338,8 @@ def test_two_parameters_may_share_a_gradient_and_autograd_hears_of_a_step():
 
 
 def test_what_cannot_be_supported_is_refused_by_name():
-    for flag in ("capturable", "differentiable"):
-        with pytest.raises(gradstep.Error, match=flag):
-            gradstep.torch.Adam(parameters(), **{flag: True})
+    with pytest.raises(gradstep.Error, match="differentiable"):
+        gradstep.torch.Adam(parameters(), differentiable=True)
     with pytest.raises(gradstep.Error, match="state_storage"):
         gradstep.torch.Adam(parameters(), state_storage="4-bit")
 

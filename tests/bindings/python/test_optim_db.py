@@ -17,7 +17,7 @@ def refusal(kwargs):
     """The argument that gradstep refuses by name, if there is one."""
     if kwargs.get("adjust_lr_fn") == "spectral_unclamped":
         return "adjust_lr_fn"
-    return next((flag for flag in ("differentiable", "capturable") if kwargs.get(flag)), None)
+    return "differentiable" if kwargs.get("differentiable") else None
 
 
 def configurations():

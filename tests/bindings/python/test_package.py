@@ -45,6 +45,23 @@ print(before[0], before == census())
     assert output_of(program) == ["1", "True"]
 
 
+def test_it_calls_openblas_whichever_blas_came_first(tmp_path):
+    source = "float cblas_sdot() { __builtin_trap(); } void cblas_sgemm() { __builtin_trap(); }"
+    other = tmp_path / "libother.so"
+    subprocess.run(["cc", "-shared", "-xc", "-", "-o", other], input=source, text=True, check=True)
+    program = f"""
+import ctypes, torch
+ctypes.CDLL("{other}", ctypes.RTLD_GLOBAL)
+import gradstep.torch
+value = torch.zeros(4, 4)
+value.grad = torch.eye(4)
+optimizer = gradstep.torch.Optimizer([value], "muon", max_grad_norm=9)
+optimizer.step()
+print(optimizer.grad_norm, value[0, 0].item() < 0)
+"""
+    assert output_of(program) == ["2.0", "True"]
+
+
 def test_a_step_releases_the_gil():
     value = torch.zeros(2048, 1024, requires_grad=True)
     value.grad = torch.ones_like(value)

@@ -9,6 +9,7 @@ from gradstep.torch import Optimizer
 from runs import parameters, set_gradients, train, with_all_digits
 
 STORED = torch.load(Path(__file__).parents[2] / "data/state-dicts.pt")
+BY_ALGORITHM = torch.load(Path(__file__).parents[2] / "data/state-dicts-by-algorithm.pt")
 PEERS = {"adamw": torch.optim.AdamW, "schedule_free_adamw": schedulefree.AdamWScheduleFree}
 
 
@@ -34,3 +35,22 @@ def test_it_loads_and_goes_on_as_its_peer_does(name):
                 peer.step()
         actual = with_all_digits(ours, params[index])
         torch.testing.assert_close(actual, wide, rtol=0, atol=1e-6, check_dtype=False)
+
+
+@pytest.mark.parametrize("name", BY_ALGORITHM)
+def test_each_algorithm_goes_on_as_it_did_in_that_release(name):
+    stored = BY_ALGORITHM[name]
+    algorithm, *storage = name.split()
+    params = [param.clone().requires_grad_() for param in stored["params"]]
+    ours = Optimizer(params, algorithm, state_storage=storage[0] if storage else None)
+    ours.load_state_dict(stored["optimizer"])
+    loaded = ours.torch_state_dict()["state"]
+    for index, entries in stored["optimizer"]["state"].items():
+        own = {key: loaded[index][key] for key in entries}
+        # The levels of 8-bit state have changed, and lie an eighth apart.
+        torch.testing.assert_close(own, entries, rtol=0.07 * len(storage), atol=1e-6 * len(storage))
+    train(ours, range(4, 8))
+    if not storage:
+        torch.testing.assert_close(params, stored["later"], rtol=0, atol=2e-6)
+    moved = (stored["later"][0] - stored["params"][0]).norm()
+    assert (params[0] - stored["later"][0]).norm() < 0.2 * moved

@@ -38,6 +38,9 @@ inline float __shfl_down_sync(unsigned mask, float value, unsigned distance) {
 }
 unsigned __shfl_xor_sync(unsigned mask, unsigned value, int lanes);
 
+#define CUDART_VERSION 13000
+#define __CUDA_ARCH_LIST__ 750, 900
+
 enum cudaError_t {
   cudaSuccess,
   cudaErrorInvalidValue,
@@ -48,7 +51,9 @@ enum cudaError_t {
   cudaErrorStreamCaptureUnsupported,
   cudaErrorStreamCaptureInvalidated,
   cudaErrorStreamCaptureImplicit,
+  cudaErrorInsufficientDriver,
 };
+enum cudaDeviceAttr { cudaDevAttrComputeCapabilityMajor, cudaDevAttrComputeCapabilityMinor };
 enum cudaMemcpyKind { cudaMemcpyDefault };
 enum cudaMemoryType { cudaMemoryTypeUnregistered, cudaMemoryTypeHost, cudaMemoryTypeDevice };
 enum cudaStreamCaptureMode { cudaStreamCaptureModeGlobal, cudaStreamCaptureModeRelaxed };
@@ -75,6 +80,8 @@ struct cudaLaunchConfig_t {
 const char* cudaGetErrorString(cudaError_t error);
 cudaError_t cudaGetLastError();
 cudaError_t cudaGetDeviceCount(int* count);
+cudaError_t cudaDriverGetVersion(int* version);
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device);
 cudaError_t cudaGetDevice(int* device);
 cudaError_t cudaSetDevice(int device);
 cudaError_t cudaDeviceSynchronize();
@@ -123,6 +130,13 @@ struct Counts {
   size_t onTensorCores = 0;
 };
 Counts& counts();
+
+/// What the machine claims to have.
+struct Installed {
+  int driver = CUDART_VERSION;
+  int capability = 90;
+};
+inline Installed installed;
 
 /// kFlushes stands for nvcc's -ftz, though here it reaches doubles too.
 template <bool kFlushes, class... Parameters, class... Arguments>

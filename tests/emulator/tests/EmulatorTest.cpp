@@ -33,6 +33,19 @@ TEST(GpuEmulator, AMissingBarrierGivesAWrongResult) {
   EXPECT_FALSE(equals(without, {start.rbegin(), start.rend()}));
 }
 
+TEST(GpuEmulator, AnOldCardOrDriverIsUnavailableAndNamedAsTheCause) {
+  const auto refusedWith = [](emulator::Installed installed, const std::string& words) {
+    const emulator::Installed before = std::exchange(emulator::installed, installed);
+    const bool refused = !gpuAvailable() && refuses([] { GpuMatrix(1, 1); }, {words});
+    emulator::installed = before;
+    return refused;
+  };
+  EXPECT_TRUE(refusedWith({.capability = 70}, "7.0, but gradstep was built for 7.5 and later"));
+  EXPECT_TRUE(refusedWith({.driver = 12040}, "too old: it supports CUDA 12.4"));
+  EXPECT_TRUE(refusedWith({.driver = 0}, "no driver"));
+  EXPECT_TRUE(gpuAvailable());
+}
+
 TEST(GpuEmulator, EnforcesLaunchLimits) {
   EXPECT_TRUE(refuses(
       [] {

@@ -2,6 +2,7 @@
 
 import torch
 
+from gradstep._library import algorithms
 from gradstep.torch._drop_ins import (
     SGD,
     Adadelta,
@@ -14,7 +15,7 @@ from gradstep.torch._drop_ins import (
     RAdam,
     RMSprop,
 )
-from gradstep.torch._general import Optimizer, algorithms
+from gradstep.torch._general import Optimizer
 
 __all__ = [
     "SGD",

@@ -1,24 +1,27 @@
 """What makes a torch.optim.Optimizer step through gradstep."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, ClassVar, Literal, TypeVar, overload
 
 import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT, StateDict
 
 from gradstep._library import Error
-from gradstep.torch._engine import Engine
-from gradstep.torch._names import OPTIONAL_STATE, settings_of
-from gradstep.torch._slot import Group, Kind, storage_options
-from gradstep.torch._stepper import State, Stepper, was_evaluating
+from gradstep.torch._averaging import EVAL_WEIGHT, TRAINING, leave_eval
+from gradstep.torch._core import Core, Group, storage_options
+from gradstep.torch._distributed import local, norm_over_zero_ranks, sharding_of
+from gradstep.torch._layout import Layout, expanded
+from gradstep.torch._names import settings_of
+from gradstep.torch._stepper import Cores, State, Stepper, each_once
 
 StateStorage = Literal["float", "bfloat16", "8-bit"]
 Rounding = Literal["master-copy", "stochastic"]
 _Loss = TypeVar("_Loss")
-# The keys of a group that PyTorch's files lack.
-_OURS = frozenset({"algorithm", "state_storage"})
+_CPU = torch.device("cpu")
+_SKIPS_TO_WARN = 100
 
 
 class Base(torch.optim.Optimizer):
@@ -34,7 +37,10 @@ class Base(torch.optim.Optimizer):
 
     #: Of the latest step, before clipping. None if it took no norm.
     grad_norm: float | None = None
-    _evaluating = False
+    _takes_sparse: ClassVar[bool] = True
+    _counts_steps: ClassVar[bool] = True
+    _keywords: Mapping[str, Any] = {}
+    _skips_in_a_row = 0
 
     def __init__(
         self,
@@ -49,45 +55,77 @@ class Base(torch.optim.Optimizer):
         if rounding not in ("master-copy", "stochastic"):
             raise Error(f"rounding must be 'master-copy' or 'stochastic', but is {rounding!r}")
         self.max_grad_norm = max_grad_norm
+        self._keywords = {"max_grad_norm": max_grad_norm, "rounding": rounding, "seed": seed}
         self._options = storage_options(state_storage)
         self._options |= {"stochastic": rounding == "stochastic", "seed": seed % 2**53}
         self._stepper = Stepper(self._options)
+        self._stepper.widen_norm = norm_over_zero_ranks()
         self._made = False
         super().__init__(params, *args, **kwargs)
         self._made = True
         self._check(0)
+        self.state = self._fitted(self.state)  # PyTorch's Adagrad has made its state already
 
     def _algorithm_of(self, group: Mapping[str, Any]) -> str:
         raise NotImplementedError
 
-    def _check_gradients(self) -> None:
-        """Refuses those that this class does not take."""
+    def _settings_of(self, algorithm: str, group: Mapping[str, Any]) -> dict[str, float]:
+        return settings_of(algorithm, group)
+
+    def _inert_keys(self, group: Mapping[str, Any]) -> list[str]:
+        """Those that look as if they would change the group's step, but would not."""
+        # ZeroRedundancyOptimizer copies the constructor's keywords into each group.
+        return [key for key, own in self._keywords.items() if group.get(key, own) != own]
+
+    def _complete(self, group: dict[str, Any], old: Mapping[str, Any]) -> None:
+        """Gives a loaded group the keys that PyTorch's files lack."""
+        group.pop("state_storage", None)
+        group |= {key: old[key] for key in old.keys() & {"state_storage"}}
 
     def _group(self, index: int) -> Group:
         group = self.param_groups[index]
         algorithm = self._algorithm_of(group)
-        settings = settings_of(algorithm, group)
-        optional = tuple(bool(settings.get(name)) for name in OPTIONAL_STATE)
-        name = f"{index}:{algorithm}".encode()
-        kind = Kind(name, algorithm, optional, group.get("state_storage"))
-        return Group(kind, settings, group["params"])
+        for key in self._inert_keys(group):
+            why = (
+                "is a keyword of the optimizer"
+                if key in self._keywords
+                else f"is not {algorithm}'s"
+            )
+            raise Error(f"{key}={group[key]!r} would do nothing in group {index}: it {why}")
+        options = storage_options(group.get("state_storage"))
+        # Stochastic rounding's noise goes by the count.
+        bits = (self._options | options).get("stateBits", 32)
+        counts = self._counts_steps or bool(self._options["stochastic"]) or bits < 32
+        settings = self._settings_of(algorithm, group)
+        return Group(b"%d" % index, algorithm, settings, options, counts, group["params"])
 
     def _groups(self) -> list[Group]:
         return [self._group(index) for index in range(len(self.param_groups))]
 
     def _check(self, first: int) -> None:
-        """Refuses now what a step would refuse in these groups' settings."""
-        trial = Engine(torch.device("cpu"), self._options)
+        """Refuses now what a step would refuse in these groups' settings and placements."""
+        trial = Core(self._options, _CPU)
         for index in range(first, len(self.param_groups)):
-            kind, settings, _ = self._group(index)
-            storage_options(kind.state_storage)
-            trial.configure(kind.group, kind.algorithm, settings)
+            trial.configure(group := self._group(index))
+            for param in group.params:
+                sharding_of(param)
 
-    def _train(self) -> None:
-        if self._evaluating:
-            with torch.no_grad():
-                self._stepper.train(self._groups())
-            self._evaluating = False
+    def _fitted(self, state: State) -> defaultdict[Tensor, Any]:
+        """The state in this optimizer's storage. It shares the tensors that are so already."""
+        fitted, cores = defaultdict[Tensor, Any](dict, state), Cores(self._options)
+        for _, group, param in each_once(self._groups()):
+            if not (entries := state.get(param)) or local(param).is_meta:
+                continue
+            with torch.inference_mode(False), torch.no_grad():
+                layout = Layout(cores.of(param), group, param)
+                fitted[param] = own = layout.fitted(entries, group.counts_steps)
+            known = {"step", TRAINING, *(array.key for array in layout.arrays)}
+            strangers = [key for key in own.keys() - known if isinstance(own[key], Tensor)]
+            if missing := layout.missing(entries):
+                if strangers:
+                    raise Error(f"the state has {sorted(strangers)}, but lacks {list(missing)}")
+                fitted[param] = dict(entries)  # what it lacks is made at its next step
+        return fitted
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         super().add_param_group(param_group)
@@ -98,24 +136,18 @@ class Base(torch.optim.Optimizer):
             self.param_groups.pop()
             raise
 
-    @property
-    def state(self) -> State:
-        return self._stepper.state
-
-    @state.setter
-    def state(self, state: State) -> None:
-        self._stepper.state = state
-
     def state_bytes(self) -> int:
-        """Of the parameters that have had a gradient, remainders included."""
-        return self._stepper.state_bytes()
+        """Of the tensors that `state` has in this process, but for the step counts."""
+        every = (entries for entries in self.state.values() if isinstance(entries, Mapping))
+        tensors = (entry for entries in every for key, entry in entries.items() if key != "step")
+        return sum(local(each).nbytes for each in tensors if isinstance(each, Tensor))
 
     @overload
     def step(self, closure: None = None) -> None: ...
     @overload
     def step(self, closure: Callable[[], _Loss]) -> _Loss: ...
     def step(self, closure: Callable[[], _Loss] | None = None) -> _Loss | None:
-        if self._evaluating:
+        if any(group.get(EVAL_WEIGHT) for group in self.param_groups):
             raise Error("the parameters hold the weights of eval(); call train() first")
         loss = None
         if closure is not None:
@@ -128,39 +160,60 @@ class Base(torch.optim.Optimizer):
             return loss
         if (scale := getattr(self, "grad_scale", None)) is not None:
             options["lossScale"] = float(scale)
-        with torch.no_grad():
-            report = self._stepper.step(self._groups(), options, self._check_gradients)
+        report = self._stepper.step(self._groups(), self.state, options, self._takes_sparse)
         self.grad_norm = None if report is None else report.grad_norm
+        self._skips_in_a_row = self._skips_in_a_row + 1 if report and report.skipped else 0
+        if self._skips_in_a_row == _SKIPS_TO_WARN:
+            message = (
+                f"gradstep has skipped {_SKIPS_TO_WARN} steps in a row: the gradients' norm is"
+            )
+            warnings.warn(f"{message} {self.grad_norm}", RuntimeWarning, stacklevel=2)
         return loss
 
+    def torch_state_dict(self) -> StateDict:
+        """A state_dict() that torch.optim's class loads: 8-bit state becomes floats on the CPU, and
+        the further digits of 16-bit parameters are left out."""
+        saved = self.state_dict()
+        state = {}
+        for index, entries in saved["state"].items():
+            state[index] = expanded(entries, _CPU) if isinstance(entries, Mapping) else entries
+            if isinstance(entries, Mapping):
+                state[index].pop("remainder", None)
+        return saved | {"state": state}
+
     def load_state_dict(self, state_dict: StateDict) -> None:
-        """As PyTorch's, but the state is copied, and keeps its precision.
+        """As PyTorch's, but the state takes this optimizer's storage, not the parameter's dtype.
 
         State that was saved after eval() goes with the weights of eval(), and so leaves the
         optimizer evaluating.
         """
         # Hooks just around PyTorch's own work hide the state from its casts.
         hidden: StateDict = {}
-        before = self.param_groups
+        old_groups, old_state = self.param_groups, self.state
 
         def hide(_: torch.optim.Optimizer, final: StateDict) -> StateDict:
             hidden.update(final)
-            if not was_evaluating(final["state"]):
-                self._train()
             return final | {"state": {}}
 
         def put_back(_: torch.optim.Optimizer) -> None:
-            params: dict[int, Tensor] = {}
-            groups = zip(hidden["param_groups"], before, self.param_groups, strict=True)
-            for saved, old, new in groups:
-                params.update(zip(saved["params"], new["params"], strict=True))
-                new.pop("state_storage", None)
-                new.update({key: old[key] for key in (old.keys() & _OURS) - new.keys()})
-            state: State = defaultdict(dict)
-            for key, entries in hidden["state"].items():
-                state[params.get(key, key)] = _copied(entries) if key in params else entries
-            self.state = state
-            self._evaluating = was_evaluating(state)
+            groups, params = self.param_groups, {}
+            try:
+                for saved, old, new in zip(hidden["param_groups"], old_groups, groups, strict=True):
+                    params |= dict(zip(saved["params"], new["params"], strict=True))
+                    self._complete(new, old)
+                    for key in self._inert_keys(new):
+                        # Version 0.1.0 saved such keys, and they did nothing there either.
+                        if key in self._keywords or "algorithm" in saved:
+                            del new[key]
+                self._check(0)
+                state = self._fitted(
+                    {params.get(key, key): each for key, each in hidden["state"].items()}
+                )
+            finally:
+                self.param_groups, self.state = old_groups, old_state
+            if not any(group.get(EVAL_WEIGHT) for group in groups):
+                self._train()
+            self.param_groups, self.state = groups, state
 
         with (
             self.register_load_state_dict_pre_hook(hide),
@@ -168,20 +221,29 @@ class Base(torch.optim.Optimizer):
         ):
             super().load_state_dict(state_dict)
 
+    def _train(self) -> None:
+        for index, group in enumerate(self.param_groups):
+            if group.get(EVAL_WEIGHT):
+                leave_eval(self._group(index), self.state, group[EVAL_WEIGHT])
+                group[EVAL_WEIGHT] = 0.0
+
     def __getstate__(self) -> dict[str, Any]:
-        own = ("_options", "_made", "max_grad_norm", "_step_supports_amp_scaling")
-        return super().__getstate__() | {key: vars(self)[key] for key in own if key in vars(self)}
+        own = {
+            "_options",
+            "_keywords",
+            "_given",
+            "_made",
+            "max_grad_norm",
+            "_step_supports_amp_scaling",
+        }
+        return super().__getstate__() | {key: vars(self)[key] for key in own & vars(self).keys()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # load_state_dict() passes only the state and the groups.
-        self._stepper = Stepper((vars(self) | state)["_options"])
-        self.state = state["state"]
-        self._evaluating = was_evaluating(state["state"])
-        super().__setstate__({key: value for key, value in state.items() if key != "state"})
+        super().__setstate__(state)
+        if "_options" in state:  # load_state_dict() passes only the state and the groups
+            self._stepper = Stepper(self._options)
 
 
-def _copied(entries: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        key: entry.detach().clone() if isinstance(entry, Tensor) else entry
-        for key, entry in entries.items()
-    }
+# torch.compile runs the step as it is, with PyTorch's hooks inside: there is nothing in it to trace.
+Base.step = torch._disable_dynamo(Base.profile_hook_step(Base.step))  # type: ignore[method-assign]
+Base.step.hooked = True  # type: ignore[attr-defined]

@@ -10,13 +10,13 @@ from gradstep._library import Error
 from gradstep.torch._base import Base
 from gradstep.torch._names import keys_of
 
-# Two choose among PyTorch's implementations, and the third chooses the algorithm.
-_NO_SETTINGS = frozenset({"foreach", "fused", "decoupled_weight_decay"})
+# Three choose among PyTorch's implementations, and the last chooses the algorithm.
+_NO_SETTINGS = frozenset({"foreach", "fused", "capturable", "decoupled_weight_decay"})
 
 
 class _DropIn(Base):
     _algorithm: ClassVar[str]
-    _takes_sparse: ClassVar[bool] = False
+    _takes_sparse = False
     __signature__: ClassVar[inspect.Signature | None]
 
     def __init_subclass__(cls) -> None:
@@ -35,23 +35,18 @@ class _DropIn(Base):
         for key in self.defaults.keys() - keys_of(self._algorithm).keys() - _NO_SETTINGS:
             if group.get(key):
                 raise Error(f"gradstep does not support {key}={group[key]!r}")
+        if group.get("algorithm", self._algorithm) != self._algorithm:
+            raise Error("only gradstep.torch.Optimizer takes an algorithm for each group")
         if self._algorithm == "adam" and group.get("decoupled_weight_decay"):
             return "adamw"
         return self._algorithm
-
-    def _check_gradients(self) -> None:
-        if self._takes_sparse:
-            return
-        for group in self.param_groups:
-            for param in group["params"]:
-                if (grad := param.grad) is not None and grad.is_sparse:
-                    raise RuntimeError(f"{type(self).__name__} does not support sparse gradients")
 
 
 class SGD(_DropIn, torch.optim.SGD):
     """torch.optim.SGD, stepped by gradstep."""
 
     _algorithm = "sgd"
+    _counts_steps = False
     _takes_sparse = True
 
 
@@ -72,9 +67,6 @@ class Adagrad(_DropIn, torch.optim.Adagrad):
 
     _algorithm = "torch_adagrad"
     _takes_sparse = True
-
-    def share_memory(self) -> None:
-        raise Error("gradstep does not support share_memory: its state is this process's own")
 
 
 class RMSprop(_DropIn, torch.optim.RMSprop):
@@ -119,3 +111,4 @@ if hasattr(torch.optim, "Muon"):  # from PyTorch 2.9
         """torch.optim.Muon, stepped by gradstep, which iterates in float and not in bfloat16."""
 
         _algorithm = "muon"
+        _counts_steps = False

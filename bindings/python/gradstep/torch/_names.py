@@ -1,11 +1,11 @@
-"""PyTorch's names for gradstep's settings and state."""
+"""PyTorch's names for gradstep's settings."""
 
 import functools
 import re
 from collections.abc import Mapping
 from typing import Any
 
-from gradstep._library import Error, default_settings
+from gradstep._library import Error, algorithms, default_settings
 
 # The first that fits counts. Any other setting is the same words in snake_case.
 _KEYS = (
@@ -20,24 +20,8 @@ _KEYS = (
 )
 _ADJUSTMENTS = {None: 0, "original": 0, "match_rms_adamw": 1}
 
-_STATE_KEYS = {
-    "master": "remainder",
-    "v": "exp_avg_sq",
-    "vMax": "max_exp_avg_sq",
-    "u": "exp_inf",
-    "meanSquare": "square_avg",
-    "mean": "grad_avg",
-    "accumUpdate": "acc_delta",
-}
-_ACCUMULATOR_KEYS = {"torch_adagrad": "sum", "torch_adadelta": "square_avg"}
 
-#: PyTorch keeps no step count for these.
-UNCOUNTED = frozenset({"sgd", "muon"})
-#: The settings that call for more state.
-OPTIONAL_STATE = ("momentum", "amsgrad", "centered")
-
-
-def _snake_case(name: str) -> str:
+def snake_case(name: str) -> str:
     return re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), name)
 
 
@@ -47,7 +31,7 @@ def keys_of(algorithm: str) -> Mapping[str, tuple[str, ...]]:
     settings = default_settings(algorithm)
     keys = {key: names for key, names in _KEYS if all(name in settings for name in names)}
     taken = {name for names in keys.values() for name in names}
-    return keys | {_snake_case(name): (name,) for name in settings if name not in taken}
+    return keys | {snake_case(name): (name,) for name in settings if name not in taken}
 
 
 def defaults_of(algorithm: str) -> dict[str, Any]:
@@ -77,11 +61,9 @@ def settings_of(algorithm: str, group: Mapping[str, Any]) -> dict[str, float]:
     return settings
 
 
-def state_key(algorithm: str, state: str, rank: int) -> str:
-    if state == "m":
-        return "exp_avg" if "beta1" in default_settings(algorithm) else "momentum_buffer"
-    if state == "accum":
-        return _ACCUMULATOR_KEYS.get(algorithm, state)
-    if state == "colVar" and rank < 2:
-        return "variance"
-    return _STATE_KEYS.get(state) or _snake_case(state)
+@functools.cache
+def foreign_keys(algorithm: str) -> frozenset[str]:
+    """Those that only other algorithms have."""
+    return frozenset(key for other in algorithms() for key in keys_of(other)).difference(
+        keys_of(algorithm)
+    )

@@ -1,0 +1,56 @@
+#pragma once
+
+#include "gradstep/bindings/libtorch/Engine.h"
+
+// eval() and train(), for algorithms whose state leads from the weights to their average.
+namespace gradstep::detail::libtorch {
+
+/// From eval() to train(), a parameter's state has the multiple of its lead that was added.
+inline constexpr const char* kEvalWeight = "eval_weight";
+
+/// The values, with all their digits, plus that multiple of the lead.
+inline at::Tensor ledValues(const at::Tensor& values, Entries entries, const std::string& lead) {
+  at::Tensor wide = values;
+  if (const at::Tensor remainder = entries.take(Layout::kRemainder); remainder.defined()) {
+    wide = at::empty(values.sizes(), values.options().dtype(at::kFloat));
+    convert({wide}, {values, remainder});
+  }
+  const auto weight = entries.take(kEvalWeight).item<double>();
+  return (wide + weight * entries.take(lead).to(values.device())).to(values.scalar_type());
+}
+
+inline void setEvaluating(bool wanted, const Groups& groups, StateMap& states) {
+  const at::NoGradGuard notRecording;
+  for (const auto& [parameter, group] : groups.parameters) {
+    const Algorithm& algorithm = groups.algorithms[group];
+    const Declaration& declaration = algorithm.declaration();
+    const auto state =
+        std::find_if(declaration.states.begin(), declaration.states.end(),
+                     [&](const State& each) { return each.name == declaration.evalState; });
+    if (state == declaration.states.end()) continue;
+    const std::string lead = keyOf(*state);
+    Entries entries = Entries::of(states, parameter);
+    if (!entries.tensors.contains(lead) || entries.tensors.contains(Engine::kTraining) == wanted)
+      continue;
+    if (wanted) {
+      entries.tensors[Engine::kTraining] = parameter.detach().clone();
+      entries.tensors[kEvalWeight] =
+          at::scalar_tensor(declaration.evalWeight(algorithm.data()), at::kDouble);
+      parameter.copy_(ledValues(parameter, entries, lead));
+    } else {
+      // What was written since eval() stays, and its average starts afresh.
+      const at::Tensor training = entries.take(Engine::kTraining).to(parameter.options());
+      const at::Tensor edited =
+          (parameter != ledValues(training, entries, lead)) & (parameter != training);
+      parameter.copy_(at::where(edited, parameter, training));
+      entries.take(kEvalWeight);
+      for (const auto& [key, tensor] : entries.tensors) {
+        if (key == lead || key == Layout::kRemainder)
+          tensor.masked_fill_(edited.to(tensor.device()), 0);
+      }
+    }
+    put(states[parameter.unsafeGetTensorImpl()], algorithm.name(), entries);
+  }
+}
+
+}  // namespace gradstep::detail::libtorch

@@ -1,0 +1,210 @@
+#pragma once
+
+#include <numeric>
+#include <sstream>
+
+#include "gradstep/bindings/libtorch/State.h"
+
+// How a parameter and the tensors of its state must lie for the library to step them.
+//
+// 8-bit state has two tensors in place of "exp_avg": "exp_avg_codes" and "exp_avg_scales". Scales
+// follow the order of the parameter's axes in memory, so if that is unusual their key ends with it.
+namespace gradstep::detail::libtorch {
+
+using Axes = std::vector<int64_t>;
+
+inline std::string keyOf(const State& state) {
+  return std::string(state.torchName.empty() ? state.name : state.torchName);
+}
+
+inline Axes naturalAxes(const at::Tensor& tensor) {
+  Axes axes(static_cast<size_t>(tensor.dim()));
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
+/// Removes that state from the entries, and returns its numbers. They are undefined if it has none.
+inline at::Tensor takeNumbers(Entries& entries, const std::string& key, at::Device device) {
+  const at::Tensor plain = entries.take(key);
+  const at::Tensor codes = entries.take(key + "_codes");
+  const auto found = entries.tensors.lower_bound(key + "_scales");
+  if (found == entries.tensors.end() || !found->first.starts_with(key + "_scales")) return plain;
+  const auto [name, scales] = *found;
+  entries.tensors.erase(found);
+  if (plain.defined() || !codes.defined()) return plain;
+  Axes axes;
+  std::istringstream order(name.substr((key + "_scales").size()));
+  for (int64_t axis = 0; order.ignore() >> axis;) axes.push_back(axis);
+  if (axes.empty()) axes = naturalAxes(codes);
+  at::Tensor numbers =
+      at::empty_permuted(codes.sizes(), axes, at::dtype(at::kFloat).device(device));
+  convert({numbers.permute(axes)}, {codes.permute(axes), scales});
+  return numbers;
+}
+
+/// Puts floats in place of state that is in 8 bits or bfloat16. libtorch steps state where it was
+/// saved.
+inline void expand(Entries& entries) {
+  for (const auto& [name, tensor] : std::map(entries.tensors)) {
+    if (name.ends_with("_codes")) {
+      const std::string key = name.substr(0, name.rfind('_'));
+      at::Tensor numbers = takeNumbers(entries, key, tensor.device());
+      entries.tensors[key] = std::move(numbers);
+    } else if (tensor.scalar_type() == at::kBFloat16) {
+      entries.tensors[name] = tensor.to(at::kFloat);
+    }
+  }
+}
+
+/// It refers to its parameter, so it is kept no longer than it is needed.
+class Layout {
+ public:
+  Layout(const Optimizer& core, const std::string& group, at::Tensor parameter, bool sparse)
+      : parameter_(std::move(parameter)), axes_(naturalAxes(parameter_)) {
+    const Algorithm& algorithm = core.algorithm(group);
+    isTable_ = sparse && parameter_.dim() > 1 && algorithm.sparseRows() == SparseRows::kLazy;
+    // Most rules do not care in which order they meet the elements.
+    if (!isTable_ && algorithm.neighbours() == Neighbours::kAnyOrder &&
+        !parameter_.is_contiguous()) {
+      std::stable_sort(axes_.begin(), axes_.end(), [this](int64_t a, int64_t b) {
+        return parameter_.stride(a) > parameter_.stride(b);
+      });
+    }
+    const at::Tensor value = ordered(parameter_);
+    const View view = viewOfTensor(value);
+    height_ = static_cast<int64_t>(view.height);
+    options_ = {.shape = Shape(value.sizes().begin(), value.sizes().end()), .group = group};
+    plans_ = core.planState(view.height, view.width, view.type, options_);
+  }
+
+  bool isTable() const { return isTable_; }
+  const Axes& axes() const { return axes_; }
+  at::Tensor ordered(const at::Tensor& tensor) const {
+    return at::atleast_1d(tensor.permute(axes_));
+  }
+
+  /// Refuses the state of another algorithm. Returns whether the entries have all of this one's.
+  bool check(const Entries& entries) const {
+    std::vector<std::string> missing;
+    bool needed = false;
+    Entries strangers = entries;
+    for (const StatePlan& plan : plans_) {
+      const std::string key = keyOf(*plan.declared);
+      const auto isOwn = [&](const auto& entry) {
+        return entry.first == key || entry.first.starts_with(key + "_codes") ||
+               entry.first.starts_with(key + "_scales");
+      };
+      if (std::erase_if(strangers.tensors, isOwn) > 0 || key == kRemainder) continue;
+      missing.push_back(key);
+      needed = needed || plan.declared->onlyWith.empty();
+    }
+    strangers.take("master");
+    if (!missing.empty() && (!strangers.tensors.empty() || (needed && entries.steps > 0)))
+      fail(kName, {"the state is not this algorithm's: it lacks ", listOf(missing)});
+    return missing.empty();
+  }
+
+  /// Puts every array in its place, and returns the options that lend them. Tensors that already
+  /// fit are kept.
+  ParameterOptions fit(Entries& entries) const {
+    ParameterOptions options = options_;
+    const at::Tensor master = entries.take("master");
+    if (master.defined() && parameter_.itemsize() == 2)
+      entries.tensors[kRemainder] = remainderOf(master);
+    if (parameter_.itemsize() != 2) entries.take(kRemainder);
+    for (const StatePlan& plan : plans_) {
+      const std::string name(plan.declared->name);
+      const StoredTensors stored =
+          plan.scalesPerRow > 0 ? fitCoded(plan, entries) : fitPlain(plan, entries);
+      options.state.emplace(name, matrixOf(stored.array));
+      if (stored.side.defined()) options.state.emplace(name + ".scales", matrixOf(stored.side));
+    }
+    return options;
+  }
+
+  static constexpr const char* kRemainder = "remainder";
+
+ private:
+  at::Tensor likeValue(at::ScalarType type) const {
+    return at::empty_permuted(parameter_.sizes(), axes_, parameter_.options().dtype(type));
+  }
+
+  at::Tensor fittedLikeValue(const at::Tensor& given, const std::string& key,
+                             at::ScalarType type) const {
+    if (given.sizes() != parameter_.sizes()) refuse(given, key);
+    const bool fits = given.layout() == at::kStrided && given.scalar_type() == type &&
+                      given.device() == parameter_.device() && isUsable(ordered(given));
+    return fits ? given : likeValue(type).copy_(given.to_dense());
+  }
+
+  at::Tensor fitted(const at::Tensor& given, const std::string& key, at::IntArrayRef sizes,
+                    at::ScalarType type) const {
+    if (given.numel() != c10::multiply_integers(sizes)) refuse(given, key);
+    const at::Tensor placed = usable(given.to(parameter_.device(), type));
+    return placed.sizes() == sizes ? placed : placed.view(sizes);
+  }
+
+  [[noreturn]] void refuse(const at::Tensor& given, const std::string& key) const {
+    fail(kName, {key, " of ", c10::str(given.sizes()), " does not fit a parameter of ",
+                 c10::str(parameter_.sizes())});
+  }
+
+  StoredTensors fitPlain(const StatePlan& plan, Entries& entries) const {
+    const std::string key = keyOf(*plan.declared);
+    const at::ScalarType type = kTypes[static_cast<size_t>(plan.type)];
+    const at::Tensor given = takeNumbers(entries, key, parameter_.device());
+    at::Tensor& place = entries.tensors[key];
+    if (plan.declared->per == Per::kElement) {
+      place =
+          given.defined() ? fittedLikeValue(given, key, type) : likeValue(type).fill_(plan.start);
+      return {ordered(place)};
+    }
+    const Axes sizes(plan.declared->per == Per::kTensor ? 0 : 1, static_cast<int64_t>(plan.count));
+    place = given.defined() ? fitted(given, key, sizes, type)
+                            : at::full(sizes, plan.start, parameter_.options().dtype(type));
+    return {place};
+  }
+
+  StoredTensors fitCoded(const StatePlan& plan, Entries& entries) const {
+    const std::string key = keyOf(*plan.declared);
+    const std::string ofCodes = key + "_codes";
+    std::string ofScales = key + "_scales";
+    for (size_t i = 0; i < axes_.size() && !std::is_sorted(axes_.begin(), axes_.end()); ++i)
+      ofScales += concat({"_", axes_[i]});
+    const at::ScalarType type = plan.declared->nonNegative ? at::kByte : at::kChar;
+    const Axes blocks{height_, static_cast<int64_t>(plan.scalesPerRow)};
+    auto& all = entries.tensors;
+    if (all.contains(ofCodes) && all.contains(ofScales) && !all.contains(key)) {
+      all[ofCodes] = fittedLikeValue(all[ofCodes], ofCodes, type);
+      all[ofScales] = fitted(all[ofScales], ofScales, blocks, at::kShort);
+      return {ordered(all[ofCodes]), all[ofScales]};
+    }
+    at::Tensor given = takeNumbers(entries, key, parameter_.device());
+    if (!given.defined() && plan.start != 0) given = likeValue(at::kFloat).fill_(plan.start);
+    const StoredTensors stored{
+        ordered(all[ofCodes] = likeValue(type).zero_()),
+        all[ofScales] = at::zeros(blocks, parameter_.options().dtype(at::kShort))};
+    if (given.defined()) convert(stored, {ordered(fittedLikeValue(given, key, at::kFloat))});
+    return stored;
+  }
+
+  /// Version 0.1.0 saved floats. They count where the parameter is still their rounding.
+  at::Tensor remainderOf(const at::Tensor& master) const {
+    const at::Tensor floats = fittedLikeValue(master, "master", at::kFloat);
+    const at::Tensor value = likeValue(parameter_.scalar_type());
+    const at::Tensor remainder = likeValue(at::kShort);
+    convert({ordered(value), ordered(remainder)}, {ordered(floats)});
+    // At a tie the two roundings differ, and the nearest remainder has the other sign.
+    return at::where(value == parameter_, remainder, ~remainder) *
+           (floats.to(value.scalar_type()) == parameter_);
+  }
+
+  at::Tensor parameter_;
+  Axes axes_;
+  bool isTable_ = false;
+  int64_t height_ = 0;
+  ParameterOptions options_;
+  std::vector<StatePlan> plans_;
+};
+
+}  // namespace gradstep::detail::libtorch
