@@ -18,9 +18,12 @@ void checkDefaultIsUsed(std::string_view function, const Model& model) {
                             [](const Group& group) { return group.name == kDefaultGroup; });
 }
 
-void checkOwnsCounts(std::string_view function, const Model& model) {
+void checkFitsFiles(std::string_view function, const Model& model, bool withCounts = true) {
   for (const Parameter& each : model.parameters) {
-    if (each.lentSteps())
+    if (each.options().wholeCount)
+      fail(function,
+           {inQuotes(each.name()), " is only a part of a tensor, and the caller's to save"});
+    if (withCounts && each.lentSteps())
       fail(function, {"the step count of ", inQuotes(each.name()), " is the caller's to save"});
   }
 }
@@ -324,22 +327,24 @@ std::string Optimizer::note(std::string_view key) const {
 const std::map<std::string, std::string>& Optimizer::notes() const { return model().notes; }
 
 void Optimizer::save(const std::filesystem::path& path) const {
-  checkOwnsCounts("Optimizer::save", model());
+  checkFitsFiles("Optimizer::save", model());
   saveCheckpoint(model(), path);
 }
 
 LoadReport Optimizer::load(const std::filesystem::path& path, const LoadOptions& options) {
-  checkOwnsCounts("Optimizer::load", model());
+  checkFitsFiles("Optimizer::load", model());
   return loadCheckpoint(model(), path, options);
 }
 
 void Optimizer::saveWeights(const std::filesystem::path& path,
                             const SaveWeightsOptions& options) const {
+  checkFitsFiles("Optimizer::saveWeights", model(), false);
   saveWeightsOf(model(), path, options);
 }
 
 LoadReport Optimizer::loadWeights(const std::filesystem::path& path,
                                   const LoadWeightsOptions& options) {
+  checkFitsFiles("Optimizer::loadWeights", model(), false);
   return loadWeightsOf(model(), path, options);
 }
 

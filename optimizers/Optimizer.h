@@ -27,6 +27,7 @@ class Optimizer {
   /// By one of algorithmNames(), with the other settings at their defaults.
   Optimizer(std::string_view algorithm, double learningRate, const OptimizerOptions& options = {});
   /// For this process's parts of tensors. Each is added with its wholeCount, and has no gaps.
+  /// Files are refused.
   Optimizer(const Algorithm& algorithm, const OptimizerOptions& options, Team team);
   Optimizer(Optimizer&& other) noexcept;
   Optimizer& operator=(Optimizer&& other) noexcept;

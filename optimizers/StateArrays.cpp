@@ -43,8 +43,11 @@ void convertNumbers(const StoredNumbers& to, const StoredNumbers& from) {
   checkShape(kConvert, writes("to", to.array), source.view.height, source.view.width);
   for (const AnyMatrix& written : {to.array, to.side.value_or(to.array)}) {
     checkWritable(kConvert, writes("to", written));
-    if (overlap(viewOf(written), source.view)) fail(kConvert, {"to overlaps from"});
+    if (overlap(viewOf(written), source.view) ||
+        (from.side && overlap(viewOf(written), viewOf(*from.side))))
+      fail(kConvert, {"to overlaps from"});
   }
+  if (to.side && overlap(target.view, viewOf(*to.side))) fail(kConvert, {"to overlaps its side"});
   const Range all{0, source.view.size()};
   const bool joinsOnDevice = source.codec == Codec::kSplit && target.view.contiguous() &&
                              target.view.type == ElementType::kFloat &&

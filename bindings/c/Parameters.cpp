@@ -181,9 +181,11 @@ gradstep_status gradstep_set_options(gradstep_optimizer* optimizer, const char* 
   return guarded(__func__, [&](const Caller& caller) {
     ParameterOptions chosen = optionsOf(caller, optimizer, name);
     const bool isTable = optimizer->core.isSparse(name);
+    const std::optional wholeCount = chosen.wholeCount;
     bool sparse = isTable;
     readOptions(caller, options, chosen, sparse);
-    if (sparse != isTable) caller.refuse({"sparse was fixed when ", inQuotes(name), " was added"});
+    if (sparse != isTable || chosen.wholeCount != wholeCount)
+      caller.refuse({"sparse and wholeCount were fixed when ", inQuotes(name), " was added"});
     optimizer->core.setOptions(name, chosen);
   });
 }

@@ -1,6 +1,7 @@
 // The C calls on the state of parameters.
 
 #include "gradstep/bindings/c/Tensors.h"
+#include "gradstep/utils/detail/Random.h"
 
 using namespace gradstep;
 using namespace gradstep::detail;
@@ -102,5 +103,28 @@ gradstep_status gradstep_state_bytes(const gradstep_optimizer* optimizer, size_t
 gradstep_status gradstep_convert_numbers(const gradstep_stored* to, const gradstep_stored* from) {
   return guarded(__func__, [&](const Caller& caller) {
     convertNumbers(storedOf(caller, to, "to"), storedOf(caller, from, "from"));
+  });
+}
+
+gradstep_status gradstep_survey(int (*describe)(void* object, DLTensor* tensor), size_t count,
+                                void* const* objects, void** addresses, uint64_t* digest) {
+  return guarded(__func__, [&](const Caller& caller) {
+    uint64_t& hash = caller.at(digest, "digest") = 0;
+    const auto mix = [&hash](int64_t number) {
+      hash = randomBits(hash, static_cast<uint64_t>(number));
+    };
+    for (size_t i = 0; i < count; ++i) {
+      DLTensor tensor{};
+      if (caller.at(describe, "describe")((&caller.at(objects, "objects"))[i], &tensor) != 0)
+        caller.refuse({"object ", i, " could not be described"});
+      (&caller.at(addresses, "addresses"))[i] =
+          static_cast<char*>(tensor.data) + tensor.byte_offset;
+      mix(bitCast<int64_t>(tensor.device));
+      mix(int64_t{tensor.ndim} << 32 | bitCast<uint32_t>(tensor.dtype));
+      for (int axis = 0; axis < tensor.ndim; ++axis) {
+        mix(tensor.shape[axis]);
+        if (tensor.strides != nullptr) mix(tensor.strides[axis]);
+      }
+    }
   });
 }

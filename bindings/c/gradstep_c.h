@@ -139,7 +139,7 @@ gradstep_status gradstep_set_schedule(gradstep_optimizer* optimizer, const char*
 gradstep_status gradstep_add(gradstep_optimizer* optimizer, const char* name, const DLTensor* value,
                              const DLTensor* grad, const char* group,
                              const gradstep_setting* options);
-/* The state that a value of this shape and type would have. Its data and device are not read. */
+/* The state that a dense value of this shape and type would have. Its data may be null. */
 gradstep_status gradstep_plan_state(const gradstep_optimizer* optimizer, const DLTensor* value,
                                     const char* group, const gradstep_setting* options,
                                     size_t index, gradstep_state_plan* plan);
@@ -221,6 +221,11 @@ gradstep_status gradstep_write_state(gradstep_optimizer* optimizer, const char* 
                                      const char* state, const DLTensor* numbers);
 gradstep_status gradstep_state_bytes(const gradstep_optimizer* optimizer, size_t* bytes);
 gradstep_status gradstep_convert_numbers(const gradstep_stored* to, const gradstep_stored* from);
+/* Tells quickly whether lent tensors have changed. `describe` fills in a DLTensor for an object and
+ * returns 0, as the function of DLPack's exchange API does. Each tensor's first byte goes to
+ * `addresses`, and `digest` becomes a hash of all their devices, types, shapes and strides. */
+gradstep_status gradstep_survey(int (*describe)(void* object, DLTensor* tensor), size_t count,
+                                void* const* objects, void** addresses, uint64_t* digest);
 
 /* Files. */
 

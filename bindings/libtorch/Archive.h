@@ -2,7 +2,6 @@
 
 #include "gradstep/bindings/libtorch/AnyOptions.h"
 #include "gradstep/bindings/libtorch/Layout.h"
-#include "gradstep/optimizers/algorithm/Declaration.h"
 
 // Archives. They have torch::optim's format, with one more entry that names each group's algorithm.
 namespace gradstep::detail::libtorch {
@@ -93,30 +92,35 @@ struct SavedGroup {
   }
 };
 
-[[noreturn]] inline void refuseContents(const std::string& saved, const ParamGroups& groups) {
-  fail(kLoad, {"the archive has ", inQuotes(saved), ", but the optimizer has ",
-               inQuotes(contentsOf(groups))});
-}
-
-inline std::vector<SavedGroup> readOldArchive(InputArchive& archive, const std::string& contents,
-                                              const ParamGroups& groups,
-                                              const Algorithm& defaults) {
+/// The algorithms that the groups were saved with. Version 0.1.0 could drop a group's options, and
+/// a run that it began then goes on by the defaults' algorithm.
+inline std::vector<SavedGroup> groupsIn(const std::string& contents, const ParamGroups& groups,
+                                        const Algorithm& defaults) {
   std::vector<SavedGroup> saved;
   std::string expected;
-  size_t index = 0;
   for (const auto& group : groups) {
     SavedGroup& own = saved.emplace_back(SavedGroup{algorithmOfAny(group.options())});
-    // That version could drop a group's options, and then ran and saved the defaults.
     if (!contents.starts_with(expected + contentsOf(own.algorithm, group)))
       own.algorithm = defaults;
     expected += contentsOf(own.algorithm, group);
   }
-  if (expected != contents) refuseContents(contents, groups);
+  if (expected != contents) {
+    fail(kLoad, {"the archive has ", inQuotes(contents), ", but the optimizer has ",
+                 inQuotes(contentsOf(groups))});
+  }
   for (size_t g = 0; g < groups.size(); ++g) {
     if (const auto asked = algorithmOfAny(groups[g].options()).name();
         asked != saved[g].algorithm.name())
-      TORCH_WARN("gradstep 0.1.0 ran group ", g, " by ", defaults.name(), " and not ", asked,
-                 ", and so it goes on");
+      TORCH_WARN("group ", g, " was saved under ", defaults.name(),
+                 ", and goes on by that and not by ", asked);
+  }
+  return saved;
+}
+
+inline std::vector<SavedGroup> readOldArchive(InputArchive& archive, const ParamGroups& groups,
+                                              std::vector<SavedGroup> saved) {
+  size_t index = 0;
+  for (size_t g = 0; g < groups.size(); ++g) {
     archive.read(concat({"group", g}), saved[g].options);
     for (size_t i = 0; i < groups[g].params().size(); ++i, ++index) {
       c10::IValue steps;
@@ -138,9 +142,10 @@ inline std::vector<SavedGroup> readArchive(InputArchive& archive, const ParamGro
                                            const Algorithm& defaults) {
   c10::IValue text;
   if (archive.try_read(kOldContentsKey, text))
-    return readOldArchive(archive, text.toStringRef() + " ", groups, defaults);
-  if (archive.try_read(kContentsKey, text) && text.toStringRef() != contentsOf(groups))
-    refuseContents(text.toStringRef(), groups);
+    return readOldArchive(archive, groups, groupsIn(text.toStringRef() + " ", groups, defaults));
+  std::vector<SavedGroup> saved =
+      groupsIn(archive.try_read(kContentsKey, text) ? text.toStringRef() : contentsOf(groups),
+               groups, defaults);
   InputArchive states;
   InputArchive all;
   if (!archive.try_read("state", states) || !archive.try_read("param_groups", all))
@@ -153,9 +158,8 @@ inline std::vector<SavedGroup> readArchive(InputArchive& archive, const ParamGro
            {"the archive has ", size.item<int64_t>(), " ", list, " where the optimizer has ", own});
   };
   checkSize(all, "param_groups", groups.size());
-  std::vector<SavedGroup> saved;
   for (size_t g = 0; g < groups.size(); ++g) {
-    SavedGroup& own = saved.emplace_back(SavedGroup{algorithmOfAny(groups[g].options())});
+    SavedGroup& own = saved[g];
     InputArchive group;
     all.read(concat({"param_groups/", g}), group);
     checkSize(group, "params", groups[g].params().size());

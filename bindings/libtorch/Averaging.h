@@ -11,7 +11,8 @@ inline constexpr const char* kEvalWeight = "eval_weight";
 /// The values, with all their digits, plus that multiple of the lead.
 inline at::Tensor ledValues(const at::Tensor& values, Entries entries, const std::string& lead) {
   at::Tensor wide = values;
-  if (const at::Tensor remainder = entries.take(Layout::kRemainder); remainder.defined()) {
+  if (const at::Tensor remainder = entries.take(Layout::kRemainder);
+      remainder.defined() && values.itemsize() == 2) {
     wide = at::empty(values.sizes(), values.options().dtype(at::kFloat));
     convert({wide}, {values, remainder});
   }
@@ -19,7 +20,9 @@ inline at::Tensor ledValues(const at::Tensor& values, Entries entries, const std
   return (wide + weight * entries.take(lead).to(values.device())).to(values.scalar_type());
 }
 
-inline void setEvaluating(bool wanted, const Groups& groups, StateMap& states) {
+/// If `mayBeLoaded`, a tensor with any edit is taken to have been written as a whole.
+inline void setEvaluating(bool wanted, const Groups& groups, StateMap& states,
+                          bool mayBeLoaded = false) {
   const at::NoGradGuard notRecording;
   for (const auto& [parameter, group] : groups.parameters) {
     const Algorithm& algorithm = groups.algorithms[group];
@@ -40,8 +43,9 @@ inline void setEvaluating(bool wanted, const Groups& groups, StateMap& states) {
     } else {
       // What was written since eval() stays, and its average starts afresh.
       const at::Tensor training = entries.take(Engine::kTraining).to(parameter.options());
-      const at::Tensor edited =
+      at::Tensor edited =
           (parameter != ledValues(training, entries, lead)) & (parameter != training);
+      if (mayBeLoaded) edited = edited.any().expand_as(edited);
       parameter.copy_(at::where(edited, parameter, training));
       entries.take(kEvalWeight);
       for (const auto& [key, tensor] : entries.tensors) {
@@ -49,7 +53,8 @@ inline void setEvaluating(bool wanted, const Groups& groups, StateMap& states) {
           tensor.masked_fill_(edited.to(tensor.device()), 0);
       }
     }
-    put(states[parameter.unsafeGetTensorImpl()], algorithm.name(), entries);
+    entries.algorithm = algorithm.name();
+    put(states[parameter.unsafeGetTensorImpl()], entries);
   }
 }
 

@@ -5,7 +5,6 @@
 #include <unordered_set>
 
 #include "gradstep/bindings/libtorch/Layout.h"
-#include "gradstep/optimizers/algorithm/Declaration.h"
 #include "gradstep/utils/detail/Memory.h"
 
 namespace gradstep::detail::libtorch {
@@ -50,19 +49,23 @@ class Engine {
       bindGradient(member, groups.parameters[member.place].parameter, seen, inUse);
     }
     StepReport report = core_.step(asked);
-    const bool mayBeSkipped =
-        asked.maxGradNorm || asked.lossScale || asked.gradNorm || asked.normOnly;
+    const bool mayBeSkipped = asked.maxGradNorm || asked.lossScale || asked.gradNorm;
     const bool isCaptured = device_.isGpu() && gpuMemory().capturing(device_);
+    // Only a table's count is worth waiting for a GPU.
+    const bool asks =
+        !isCaptured && (!device_.isGpu() || std::any_of(members_.begin(), members_.end(),
+                                                        std::mem_fn(&Member::isTable)));
     everCaptured_ = everCaptured_ || isCaptured;
-    if (mayBeSkipped && !isCaptured && report.skipped()) return report;
+    countsMayDiffer_ = countsMayDiffer_ || isCaptured || (mayBeSkipped && !asks);
+    if (asked.normOnly || (mayBeSkipped && asks && report.skipped())) return report;
     for (Member& member : members_) finish(member, groups.parameters[member.place].parameter);
     return report;
   }
 
-  /// A graph's replays count their steps on the GPU alone. Returns what a count in state() should
-  /// be.
+  /// Only a GPU knows which steps it has skipped, or replayed from a graph. Returns what a count in
+  /// state() should be.
   int64_t trueCount(const ParamState& state, int64_t shown) const {
-    if (!everCaptured_) return shown;
+    if (!countsMayDiffer_) return shown;
     const auto found = std::find_if(members_.begin(), members_.end(),
                                     [&](const Member& each) { return each.state == &state; });
     return found != members_.end() && found->steps == shown ? core_.stepCount(found->name) : shown;
@@ -149,6 +152,7 @@ class Engine {
     }
     outline_.clear();
     members_.clear();
+    countsMayDiffer_ = false;
     if (std::exchange(everCaptured_, false)) captured_.push_back(std::move(core_));
     core_ = groups.makeCore(options_);
     keepOnly(groups, states);
@@ -163,12 +167,12 @@ class Engine {
 
   void add(const Groups& groups, size_t place, StateMap& states) {
     const auto& [parameter, group] = groups.parameters[place];
-    const std::string_view algorithm = groups.algorithms[group].name();
     const Layout layout(core_, std::to_string(group), parameter,
                         gradLayouts_[place] == at::kSparse);
     Entries entries = Entries::of(states, parameter);
     if (entries.tensors.contains(kTraining))
       fail(kName, {"the parameters hold the weights of eval(); call train() first"});
+    entries = layout.adopted(entries);
     layout.check(entries);
     const ParameterOptions options = layout.fit(entries);
     const at::Tensor value = layout.ordered(parameter);
@@ -180,10 +184,10 @@ class Engine {
                   isUsable(value) ? at::Tensor() : usable(value),
                   entries.steps};
     // libtorch's SGD keeps nothing without momentum.
-    if (algorithm != "sgd" || !entries.tensors.empty() ||
+    if (entries.algorithm != "sgd" || !entries.tensors.empty() ||
         options_.rounding == Rounding::kStochastic) {
       auto& state = states[parameter.unsafeGetTensorImpl()];
-      put(state, algorithm, entries);
+      put(state, entries);
       member.state = state.get();
       member.count = visitTensors(*state, [](auto...) {});
     }
@@ -247,6 +251,7 @@ class Engine {
   std::vector<std::optional<at::Layout>> gradLayouts_;
   /// state() goes by a tensor's address, which these keep from being reused. They keep no elements.
   std::vector<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> watched_;
+  bool countsMayDiffer_ = false;
   bool everCaptured_ = false;
   /// A CUDA graph refers to the tables of the cores that it has captured.
   std::vector<Optimizer> captured_;

@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "gradstep/bindings/libtorch/State.h"
+#include "gradstep/optimizers/algorithm/Declaration.h"
 
 // How a parameter and the tensors of its state must lie for the library to step them.
 //
@@ -62,6 +63,8 @@ class Layout {
   Layout(const Optimizer& core, const std::string& group, at::Tensor parameter, bool sparse)
       : parameter_(std::move(parameter)), axes_(naturalAxes(parameter_)) {
     const Algorithm& algorithm = core.algorithm(group);
+    algorithm_ = algorithm.name();
+    declared_ = algorithm.declaration().states;
     isTable_ = sparse && parameter_.dim() > 1 && algorithm.sparseRows() == SparseRows::kLazy;
     // Most rules do not care in which order they meet the elements.
     if (!isTable_ && algorithm.neighbours() == Neighbours::kAnyOrder &&
@@ -85,33 +88,49 @@ class Layout {
 
   /// Refuses the state of another algorithm. Returns whether the entries have all of this one's.
   bool check(const Entries& entries) const {
-    std::vector<std::string> missing;
-    bool needed = false;
-    Entries strangers = entries;
+    const auto isOf = [](const std::string& name, const std::string& key) {
+      return name == key || name == key + "_codes" || name.starts_with(key + "_scales");
+    };
+    const auto isKnown = [&](const auto& entry) {
+      return entry.first == kRemainder || entry.first == kOldMaster ||
+             std::any_of(declared_.begin(), declared_.end(),
+                         [&](const State& state) { return isOf(entry.first, keyOf(state)); });
+    };
+    const bool hasStrangers = !std::all_of(entries.tensors.begin(), entries.tensors.end(), isKnown);
+    bool hasAll = true;
     for (const StatePlan& plan : plans_) {
-      const std::string key = keyOf(*plan.declared);
-      const auto isOwn = [&](const auto& entry) {
-        return entry.first == key || entry.first.starts_with(key + "_codes") ||
-               entry.first.starts_with(key + "_scales");
-      };
-      if (std::erase_if(strangers.tensors, isOwn) > 0 || key == kRemainder) continue;
-      missing.push_back(key);
-      needed = needed || plan.declared->onlyWith.empty();
+      if (!lacks(entries, plan)) continue;
+      if (hasStrangers || (plan.declared->onlyWith.empty() && entries.steps > 0))
+        fail(kName, {"the state is not this algorithm's: it lacks ", keyOf(*plan.declared)});
+      hasAll = false;
     }
-    strangers.take("master");
-    if (!missing.empty() && (!strangers.tensors.empty() || (needed && entries.steps > 0)))
-      fail(kName, {"the state is not this algorithm's: it lacks ", listOf(missing)});
-    return missing.empty();
+    return hasAll;
+  }
+
+  /// The entries, or if they were made for an algorithm with other state, only their remainders.
+  Entries adopted(Entries entries) const {
+    const auto isMissing = [&](const StatePlan& plan) { return lacks(entries, plan); };
+    if (!entries.algorithm.empty() && entries.algorithm != algorithm_ &&
+        std::any_of(plans_.begin(), plans_.end(), isMissing)) {
+      std::erase_if(entries.tensors, [](const auto& entry) {
+        return entry.first != kRemainder && entry.first != kOldMaster;
+      });
+      entries.steps = 0;
+    }
+    entries.algorithm = algorithm_;
+    return entries;
   }
 
   /// Puts every array in its place, and returns the options that lend them. Tensors that already
   /// fit are kept.
   ParameterOptions fit(Entries& entries) const {
     ParameterOptions options = options_;
-    const at::Tensor master = entries.take("master");
-    if (master.defined() && parameter_.itemsize() == 2)
-      entries.tensors[kRemainder] = remainderOf(master);
-    if (parameter_.itemsize() != 2) entries.take(kRemainder);
+    const at::Tensor master = entries.take(kOldMaster);
+    const bool isSplit = std::any_of(plans_.begin(), plans_.end(), [](const StatePlan& plan) {
+      return keyOf(*plan.declared) == kRemainder;
+    });
+    if (master.defined() && isSplit) entries.tensors[kRemainder] = remainderOf(master);
+    if (!isSplit) entries.take(kRemainder);
     for (const StatePlan& plan : plans_) {
       const std::string name(plan.declared->name);
       const StoredTensors stored =
@@ -123,8 +142,16 @@ class Layout {
   }
 
   static constexpr const char* kRemainder = "remainder";
+  /// Version 0.1.0 saved 16-bit weights with all their digits, as floats.
+  static constexpr const char* kOldMaster = "master";
 
  private:
+  static bool lacks(const Entries& entries, const StatePlan& plan) {
+    const std::string key = keyOf(*plan.declared);
+    return key != kRemainder && !entries.tensors.contains(key) &&
+           !entries.tensors.contains(key + "_codes");
+  }
+
   at::Tensor likeValue(at::ScalarType type) const {
     return at::empty_permuted(parameter_.sizes(), axes_, parameter_.options().dtype(type));
   }
@@ -188,9 +215,9 @@ class Layout {
     return stored;
   }
 
-  /// Version 0.1.0 saved floats. They count where the parameter is still their rounding.
+  /// The floats count where the parameter is still their rounding.
   at::Tensor remainderOf(const at::Tensor& master) const {
-    const at::Tensor floats = fittedLikeValue(master, "master", at::kFloat);
+    const at::Tensor floats = fittedLikeValue(master, kOldMaster, at::kFloat);
     const at::Tensor value = likeValue(parameter_.scalar_type());
     const at::Tensor remainder = likeValue(at::kShort);
     convert({ordered(value), ordered(remainder)}, {ordered(floats)});
@@ -201,6 +228,8 @@ class Layout {
 
   at::Tensor parameter_;
   Axes axes_;
+  std::string_view algorithm_;
+  std::span<const State> declared_;
   bool isTable_ = false;
   int64_t height_ = 0;
   ParameterOptions options_;

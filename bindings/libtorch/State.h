@@ -14,6 +14,9 @@ struct TorchState {
   std::map<std::string, at::Tensor> tensors;
   /// Unless libtorch's class has a step().
   int64_t steps = 0;
+  /// Whose state it is. If its parameter comes under another, which needs other state, it starts
+  /// afresh.
+  std::string_view algorithm;
 };
 
 namespace detail::libtorch {
@@ -64,6 +67,8 @@ int64_t* visitTensors(ParamState& state, const Visit& visit) {
 struct Entries {
   int64_t steps = 0;
   std::map<std::string, at::Tensor> tensors{};
+  /// Empty if it is not known.
+  std::string_view algorithm{};
 
   static Entries of(const ParamState& state) {
     Entries entries;
@@ -73,6 +78,8 @@ struct Entries {
                                               });
     // Without a count, all that matters is whether the first step has been taken.
     entries.steps = steps != nullptr ? *steps : int64_t{!entries.tensors.empty()};
+    if (const auto* ours = dynamic_cast<const TorchState*>(&state))
+      entries.algorithm = ours->algorithm;
     return entries;
   }
 
@@ -112,7 +119,7 @@ struct Entries {
         visitFields(state, [&](const char* name, at::Tensor& field) { field = rest.take(name); });
     if (count != nullptr) *count = steps;
     auto* const ours = dynamic_cast<TorchState*>(&state);
-    if (ours != nullptr) ours->tensors = rest.tensors;
+    if (ours != nullptr) *ours = {rest.tensors, steps, algorithm};
     return ours != nullptr || (count != nullptr && rest.tensors.empty());
   }
 };
@@ -128,10 +135,10 @@ struct StateOn final : Base, TorchState {
   }
 };
 
-/// Has `place` hold the entries, in libtorch's class for that algorithm if it has one. The object
+/// Has `place` hold the entries, in libtorch's class for their algorithm if it has one. The object
 /// that is there stays if it can.
-inline void put(std::unique_ptr<ParamState>& place, std::string_view algorithm,
-                const Entries& entries) {
+inline void put(std::unique_ptr<ParamState>& place, const Entries& entries) {
+  const std::string_view algorithm = entries.algorithm;
   using namespace torch::optim;
   const auto putAs = [&]<class Base>(std::type_identity<Base>) {
     if (dynamic_cast<Base*>(place.get()) != nullptr && entries.fill(*place)) return;

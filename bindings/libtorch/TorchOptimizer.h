@@ -72,7 +72,8 @@ class TorchOptimizer : public torch::optim::Optimizer {
     return bytes;
   }
 
-  /// Writes the state as it is stored. torch::optim loads that too, unless it is compact.
+  /// Writes the state as it is stored. torch::optim loads that too, if the groups have its own
+  /// options and the state is not compact.
   void save(torch::serialize::OutputArchive& archive) const override {
     detail::libtorch::writeArchive(archive, param_groups_,
                                    [this](const at::Tensor& each) { return savedOf(each); });
@@ -95,6 +96,7 @@ class TorchOptimizer : public torch::optim::Optimizer {
     std::vector<SavedGroup> saved = readArchive(archive, param_groups_, algorithmOfAny(defaults()));
     std::vector<std::unique_ptr<torch::optim::OptimizerOptions>> options;
     StateMap states;
+    std::unordered_set<const void*> seen;
     bool wasEvaluating = false;
     for (size_t g = 0; g < saved.size(); ++g) {
       const gradstep::Optimizer core(algorithmOf(*options.emplace_back(saved[g].readOptions())),
@@ -102,14 +104,16 @@ class TorchOptimizer : public torch::optim::Optimizer {
       for (size_t i = 0; i < saved[g].states.size(); ++i) {
         const at::Tensor& parameter = param_groups_[g].params()[i];
         std::optional<Entries>& entries = saved[g].states[i];
-        if (!entries) continue;
+        if (!entries || !seen.insert(parameter.unsafeGetTensorImpl()).second) continue;
         const Layout layout(core, std::string(kDefaultGroup), parameter, false);
-        if (layout.check(*entries)) layout.fit(*entries);
+        // Old master weights wait for the first step, by when the model has been loaded too.
+        if (layout.check(*entries) && !entries->tensors.contains(Layout::kOldMaster))
+          layout.fit(*entries);
         wasEvaluating = wasEvaluating || entries->tensors.contains(Engine::kTraining);
-        put(states[parameter.unsafeGetTensorImpl()], core.algorithm().name(), *entries);
+        put(states[parameter.unsafeGetTensorImpl()], layout.adopted(*entries));
       }
     }
-    if (!wasEvaluating) train();
+    if (!wasEvaluating) setEvaluating(false, currentGroups(), state_, /*mayBeLoaded=*/true);
     for (size_t g = 0; g < saved.size(); ++g) param_groups_[g].set_options(std::move(options[g]));
     state_ = std::move(states);
     engine_.keepOnly(currentGroups(), state_);

@@ -16,7 +16,8 @@ void* sharedOpenBlas() {
 OpenBlas findRoutines() {
   void* const library = sharedOpenBlas();
   const auto find = [library]<class Routine>(const char* name, Routine linked) {
-    return library != nullptr ? reinterpret_cast<Routine>(dlsym(library, name)) : linked;
+    void* const own = library != nullptr ? dlsym(library, name) : nullptr;
+    return own != nullptr ? reinterpret_cast<Routine>(own) : linked;
   };
   return {find("cblas_sdot", cblas_sdot),   find("cblas_ddot", cblas_ddot),
           find("cblas_sasum", cblas_sasum), find("cblas_dasum", cblas_dasum),

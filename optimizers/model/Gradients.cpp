@@ -99,8 +99,8 @@ void Parameters::prepareStep(std::string_view function, bool zeroGrad) {
   backendOf(device).prepareProducts(device);
 }
 
-Step Parameters::beginStep() {
-  aliases_.noteStep();
+Step Parameters::beginStep(bool normOnly) {
+  if (!normOnly) aliases_.noteStep();
   layOut();
   for (const Parameter* table : sparse_) {
     if (table->lentSteps())
@@ -109,7 +109,7 @@ Step Parameters::beginStep() {
   tables_.beginStep();
   sparseGrads_.clear();
   for (const Parameter* table : sparse_)
-    sparseGrads_.push_back(mutableOf(*table).takeRows(entryOf(*table)));
+    sparseGrads_.push_back(mutableOf(*table).takeRows(entryOf(*table), normOnly));
   Step step = tables_.step();
   step.sparse = sparseGrads_;
   return step;

@@ -140,7 +140,7 @@ void Model::step(std::string_view function, const StepOptions& asked) {
              isNan(request.knownNorm) ? kInfinity<double> : request.knownNorm},
             /*steps=*/true};
   });
-  Step step = parameters.beginStep();
+  Step step = parameters.beginStep(asked.normOnly);
   step.request = request;
   step.averages = averaging.decay().has_value();
   ranks->step(parameters, step);

@@ -298,9 +298,9 @@ void Parameter::addRows(std::string_view function, const AnyMatrix& rows,
   copy({before, count}, gradRows);
 }
 
-SparseGrad Parameter::takeRows(size_t index) {
-  const SparseGrad sorted = table_->forStep.sort(index, gradRows(table_->forStep.size()));
-  dropGrad();
+SparseGrad Parameter::takeRows(size_t index, bool keeps) {
+  const SparseGrad sorted = table_->forStep.sort(index, gradRows(table_->forStep.size()), keeps);
+  if (!keeps) dropGrad();
   return sorted;
 }
 

@@ -116,8 +116,8 @@ class Parameter {
   void dropGrad();
   void setRows(std::string_view function, const AnyMatrix& rows, const AnyMatrix& gradRows);
   void addRows(std::string_view function, const AnyMatrix& rows, const AnyMatrix& gradRows);
-  /// Sorts the rows given, and uses them up. `index` is that of its entry.
-  SparseGrad takeRows(size_t index);
+  /// Sorts the rows given, and unless it `keeps` them uses them up. `index` is that of its entry.
+  SparseGrad takeRows(size_t index, bool keeps);
   /// A list of its rows, for catching them up.
   RowList& rowsToCatchUp() const { return table_->forCatchUp; }
 

@@ -67,8 +67,8 @@ class Parameters {
 
   /// Checks the gradients, and gets what this thread needs, so that no step fails half way.
   void prepareStep(std::string_view function, bool zeroGrad);
-  /// Counts a step, and uses up the tables' rows.
-  Step beginStep();
+  /// Counts a step, and unless it only takes the norm uses up the tables' rows.
+  Step beginStep(bool normOnly);
 
  private:
   struct Slot {

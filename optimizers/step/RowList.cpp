@@ -34,10 +34,15 @@ void RowList::put(std::string_view function, size_t kept, const View& indices) {
   count_ = count;
 }
 
-SparseGrad RowList::sort(size_t tensor, const View& grad) {
-  const size_t count = std::exchange(count_, 0);
+SparseGrad RowList::sort(size_t tensor, const View& grad, bool keeps) {
+  const size_t count = std::exchange(count_, keeps ? count_ : 0);
   if (count > 0)
     stepBackendOf(device()).sortRows(count, height_, listed_, sorted_, scratch_.data());
+  // The CPU's sort overwrites the list. The sorted pairs will do in its place.
+  if (keeps && !device().isGpu()) {
+    listed_.rows.write(0, {sorted_.rows.data(), count});
+    listed_.order.write(0, {sorted_.order.data(), count});
+  }
   return {tensor, count, sorted_.rows.data(), sorted_.order.data(), grad};
 }
 

@@ -17,8 +17,9 @@ class RowList {
   /// Those on the host are checked here. A failure leaves the list as it was.
   void put(std::string_view function, size_t kept, const View& indices);
 
-  /// Pairs them with the rows of `grad`. It allocates nothing, and uses the list up.
-  SparseGrad sort(size_t tensor, const View& grad);
+  /// Pairs them with the rows of `grad`. It allocates nothing, and unless it `keeps` the list uses
+  /// it up.
+  SparseGrad sort(size_t tensor, const View& grad, bool keeps = false);
 
  private:
   Device device() const { return scratch_.device(); }

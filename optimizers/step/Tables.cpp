@@ -24,7 +24,7 @@ void Tables::reserve(std::string_view function, const Capacity& needed) {
   makeRoom(hostGroups_, needed.groups);
   makeRoom(scheduleTables_, needed.groups);
   makeRoom(batches_, 2 * needed.groups);
-  makeRoom(stacks_, needed.workBytes > 0 ? needed.slots : 0);
+  makeRoom(stacks_, needed.slots);
   Arrays grown = arrays_;
   grown.groups.reserve(function, needed.groups);
   grown.tensors.reserve(function, needed.slots);

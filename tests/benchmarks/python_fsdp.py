@@ -68,7 +68,7 @@ def main(device: str = "cpu") -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"
     ranks = min(2, torch.cuda.device_count()) if device == "cuda" else 2
     with tempfile.TemporaryDirectory() as folder:
-        torch.multiprocessing.spawn(run, (ranks, device, f"{folder}/store"), ranks)  # type: ignore[attr-defined]
+        torch.multiprocessing.spawn(run, (ranks, device, f"{folder}/store"), ranks)  # type: ignore[attr-defined, no-untyped-call]
 
 
 if __name__ == "__main__":

@@ -295,6 +295,9 @@ TEST_P(Libtorch, ArchivesOfTheSecondReleaseLoadAndGoOn) {
                            theirs[1].detach().clone().requires_grad_(true)};
     TorchOptimizer mine = withGroup(Way::kAdded, ours[0], defaults, ours[1], own);
     torch::load(mine, GRADSTEP_TEST_DATA "/libtorch/" + name);
+    std::stringstream again;
+    torch::save(mine, again);
+    torch::load(mine = withGroup(Way::kAdded, ours[0], defaults, ours[1], own), again);
     step(mine, ours, 4);
     step(reference, theirs, 4);
     EXPECT_TRUE(ours[0].allclose(theirs[0], 0, 1e-11) && ours[1].allclose(theirs[1], 0, 1e-11))
@@ -310,9 +313,10 @@ TEST_P(Libtorch, TheSecondReleasesFloatCopiesBecomeRemainders) {
   const auto options = torch::dtype(torch::kBFloat16).device(device);
   const torch::Tensor slopes = torch::arange(6, options).view({2, 3});
   const auto after = [&](int steps) { return 3 - slopes.to(torch::kFloat) * steps * 0x1p-10; };
-  const torch::Tensor value = after(3).to(options).requires_grad_(true);
+  const torch::Tensor value = torch::zeros_like(slopes);
   TorchOptimizer optimizer({value}, optim::SGDOptions(1));
   torch::load(optimizer, GRADSTEP_TEST_DATA "/libtorch/bfloat16.pt");
+  value.copy_(after(3));
   value.mutable_grad() = slopes;
   for (int steps = 4; steps <= 32; ++steps) {
     optimizer.step();
@@ -474,6 +478,16 @@ TEST_P(Libtorch, EvalShowsTheAverageAndTrainComesBackAlsoThroughAnArchive) {
     second.eval();
     EXPECT_EQ(value[1].item<double>(), 9);
   }
+}
+
+TEST_P(Libtorch, AGroupThatChangesItsAlgorithmStartsAfresh) {
+  const torch::Tensor value = withGradient({1});
+  TorchOptimizer optimizer({value}, optim::SGDOptions(0).momentum(0.5));
+  for (int step = 0; step < 9; ++step) optimizer.step();
+  optimizer.param_groups()[0].set_options(std::make_unique<optim::AdamOptions>(0.25));
+  optimizer.step();
+  EXPECT_NEAR(value.item<double>(), -0.25, 1e-6);
+  EXPECT_EQ(optimizer.stateBytes(), 2 * sizeof(float));
 }
 
 TEST_P(Libtorch, AmsgradLeavesATablesIdleRowsAlone) {

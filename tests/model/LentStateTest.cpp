@@ -181,18 +181,20 @@ TYPED_TEST(LentState, AStepCountIsReadAndAdvancedWhereItLies) {
 }
 
 TYPED_TEST(LentState, TwoOptimizersClipByOneNorm) {
-  const auto a = TypeParam::row({0}), b = TypeParam::row({0});
+  const auto a = TypeParam::row({0}), b = TypeParam::zeros(3, 1);
   Optimizer first(Sgd{1}), second(Sgd{1});
   first.add("a", a, TypeParam::row({6}));
-  second.add("b", b, TypeParam::row({8}));
+  second.addSparse("b", b);
+  second.setSparseGrad("b", rowsOf({2, 0, 2}, TypeParam::device()),
+                       TypeParam::matrix(3, 1, {5, 0, 3}));
   const StepOptions measure{.lossScale = 2, .normOnly = true};
   const double norm = std::hypot(first.step(measure).gradNorm(), second.step(measure).gradNorm());
   EXPECT_EQ(first.stepCount(), 0);
   for (Optimizer* each : {&first, &second}) {
-    EXPECT_TRUE(each->step({.gradNorm = kNaN}).skipped());
     EXPECT_EQ(each->step({.maxGradNorm = 1, .lossScale = 2, .gradNorm = norm}).gradNorm(), 5);
   }
-  EXPECT_TRUE(near(a, {-0.6}, 1e-6) && near(b, {-0.8}, 1e-6));
+  EXPECT_TRUE(first.step({.gradNorm = kNaN}).skipped());
+  EXPECT_TRUE(near(a, {-0.6}, 1e-6) && near(b, {0, 0, -0.8}, 1e-6));
 }
 
 }  // namespace

@@ -180,6 +180,10 @@ TEST(Team, WhatCannotBeSteppedRightlyIsRefused) {
   EXPECT_TRUE(refusesAdding(Sgd{}, part, 9, "not part 1 of 2"));
   EXPECT_TRUE(refusesAdding(Sgd{}, On<float, false>::matrix(2, 3, Values(6), {0, 1}), 12, "gaps"));
   EXPECT_TRUE(refusesAdding(Muon{}, part, 12, "exchange"));
+  Optimizer member(Sgd{}, {}, team);
+  member.addWithoutGrad("w", part, {.wholeCount = 12});
+  EXPECT_TRUE(refuses([&] { member.save("unused"); }, {"only a part"}));
+  EXPECT_TRUE(refuses([&] { member.saveWeights("unused"); }, {"only a part"}));
   team.byRows = false;
   EXPECT_TRUE(refusesAdding(Adafactor{}, part, 12, "cut by rows"));
   EXPECT_TRUE(

@@ -120,10 +120,13 @@ def test_edits_to_groups_count(name, edits):
         both(optimizers, [2 * step, 2 * step + 1])
 
 
-def test_a_momentum_raised_from_0_starts_undampened():
+@pytest.mark.parametrize("general", [False, True])
+def test_a_momentum_raised_from_0_starts_undampened(general):
     optimizers = pair("SGD", momentum=0)
+    if general:
+        optimizers[0] = gradstep.torch.Optimizer(parameters(), "sgd", lr=0.01, dampening=0.1)
     both(optimizers, range(2))
-    assert not optimizers[0].state
+    assert general or not optimizers[0].state
     for optimizer in optimizers:
         optimizer.param_groups[0]["momentum"] = 0.5
     both(optimizers, range(2, 5))
@@ -206,7 +209,10 @@ def transposed(tensor):
         lambda each, a, b, idle: each.kept[a].update(sum=torch.ones_like(a)),
     ],
 )
-def test_any_change_is_seen_in_a_run_of_like_steps(change):
+@pytest.mark.parametrize("before_2_10", [False, True])
+def test_any_change_is_seen_in_a_run_of_like_steps(change, before_2_10, monkeypatch):
+    if before_2_10:
+        monkeypatch.setattr("gradstep.torch._survey._in_c", lambda: None)
     optimizers = [
         module.Adagrad([torch.ones(3, 3, dtype=torch.float64).triu() for _ in range(3)], 0.1, 0.1)
         for module in (gradstep.torch, torch.optim)
@@ -358,6 +364,11 @@ def test_what_cannot_be_supported_is_refused_by_name():
         ours.step()
     ours.state[first]["exp_avg"] = kept
     both(optimizers, range(2, 4))
+
+    view = torch.ones(2, dtype=torch.complex64).conj()
+    view.grad = torch.ones_like(view)
+    with pytest.raises(gradstep.Error, match="conjugated"):
+        gradstep.torch.SGD([view]).step()
 
     meta = torch.ones(2, device="meta", requires_grad=True)
     meta.grad = torch.ones_like(meta)

@@ -1,6 +1,7 @@
 """FSDP2 and other DTensors, against one process."""
 
 import copy
+import signal
 from unittest import mock
 
 import gradstep.torch
@@ -128,6 +129,40 @@ def a_failed_collective_is_raised(device):
         train(Optimizer(params, max_grad_norm=1), params, [0])
 
 
+def an_interrupt_waits_for_the_step(device):
+    params = list(model_of(device, torch.float32, mesh_of(device, 2), [(4000, 2000)]).parameters())
+    optimizer = Optimizer(params, "lamb", betas=(0.5, 0.5))
+    params[0].grad = torch.ones_like(params[0])
+    optimizer.step()
+    all_reduce = dist.all_reduce
+
+    def interrupted(*arguments, **keywords):
+        signal.raise_signal(signal.SIGINT)
+        all_reduce(*arguments, **keywords)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with mock.patch.object(dist, "all_reduce", interrupted), pytest.raises(KeyboardInterrupt):
+        optimizer.step()
+    entries = optimizer.state[params[0]]
+    assert entries["step"] == 2
+    assert (entries["exp_avg"].to_local() == 0.75).all()
+
+
+def ranks_stay_in_step_beside_a_plain_tensor(device):
+    [sharded] = model_of(device, torch.float32, mesh_of(device, 2), [(4, 4)]).parameters()
+    plain = torch.ones(2, 2, device=device)
+    optimizer = Optimizer([sharded, plain], "lars", max_grad_norm=1)
+    train(optimizer, [sharded, plain], [0])
+    plain.grad.fill_(torch.nan if dist.get_rank() == 0 else 1)
+    optimizer.step()
+    plain.grad = None
+    if dist.get_rank() == 0:
+        optimizer.state[plain] = copy.deepcopy(optimizer.state[plain])
+    with mock.patch.object(dist, "all_reduce", wraps=dist.all_reduce) as sums:
+        optimizer.step()
+    assert (optimizer.state[sharded]["step"], sums.call_count) == (2, 2)
+
+
 def a_scaler_skips_on_all_ranks(device):
     params = list(model_of(device, torch.float32, mesh_of(device, 2)).parameters())
     before = whole(params)
@@ -199,7 +234,7 @@ def cpu_shards_under_a_gpu_mesh(_device):
         optimizers = [Optimizer([value], "muon", lr=0.5, max_grad_norm=1) for value in values]
         for optimizer in optimizers:
             optimizer.step()
-    assert len(staged) == 5
+    assert len(staged) == 3
     assert optimizers[0].state[values[0]]["momentum_buffer"].device.type == "cpu"
     torch.testing.assert_close(*whole(values), rtol=0, atol=0)
 
@@ -308,6 +343,8 @@ def test_other_placements_are_stepped_or_refused_by_name(device, ranks):
     [
         collectives_are_few,
         a_failed_collective_is_raised,
+        an_interrupt_waits_for_the_step,
+        ranks_stay_in_step_beside_a_plain_tensor,
         a_scaler_skips_on_all_ranks,
         full_state_moves_between_one_process_and_many,
         the_first_fsdp_is_refused_a_clip,

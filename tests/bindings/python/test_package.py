@@ -62,6 +62,19 @@ print(optimizer.grad_norm, value[0, 0].item() < 0)
     assert output_of(program) == ["2.0", "True"]
 
 
+def test_a_subclass_that_overrides_step_has_its_hooks_run_once():
+    program = """
+import gradstep.torch, torch
+class Mine(gradstep.torch.AdamW):
+    def step(self, closure=None):
+        return super().step(closure)
+optimizer = Mine([torch.zeros(1)])
+optimizer.register_step_post_hook(lambda *_: print("hook"))
+optimizer.step()
+"""
+    assert output_of(program) == ["hook"]
+
+
 def test_a_step_releases_the_gil():
     value = torch.zeros(2048, 1024, requires_grad=True)
     value.grad = torch.ones_like(value)

@@ -326,3 +326,69 @@ def test_settings_may_change_between_eval_and_train(device):
     optimizer.param_groups[0].update(betas=(0.5, 0.9), lr=1)
     optimizer.train()
     torch.testing.assert_close(params_of(optimizer), expected, rtol=0, atol=0)
+
+
+def test_one_tensor_may_be_put_in_several_places():
+    ours, theirs = pair("AdamW")
+    count = torch.tensor(0.0)
+    for param in params_of(ours):
+        zeros = torch.zeros_like(param)
+        ours.state[param] = {"step": count, "exp_avg": zeros, "exp_avg_sq": zeros}
+    for optimizer in (ours, theirs):
+        train(optimizer, range(3))
+    assert_alike(ours, theirs)
+
+
+def test_a_skipped_step_keeps_state_that_was_to_change_its_storage():
+    value = with_gradient(64, 64)
+    optimizer = gradstep.torch.Adam([value], state_storage="8-bit", max_grad_norm=1)
+    optimizer.step()
+    before = copy.deepcopy(optimizer.state[value])
+    optimizer.param_groups[0]["amsgrad"] = True
+    value.grad.fill_(torch.nan)
+    optimizer.step()
+    torch.testing.assert_close(optimizer.state[value], before, rtol=0, atol=0)
+    del optimizer.state[value]["exp_avg_scales"]
+    with pytest.raises(gradstep.Error, match="lacks their scales"):
+        optimizer.step()
+
+
+def test_compact_state_of_a_complex_parameter_moves_to_pytorch():
+    mine, theirs = (with_gradient(64, 64, dtype=torch.complex64, grad=1 - 2j) for _ in range(2))
+    ours = gradstep.torch.Adam([mine], state_storage="8-bit")
+    other, reference = torch.optim.Adam([mine]), torch.optim.Adam([theirs])
+    ours.step()
+    other.load_state_dict(ours.torch_state_dict())
+    for optimizer in (other, reference, reference):
+        optimizer.step()
+    assert (mine - theirs).norm() < 0.05 * theirs.norm()
+
+
+def test_a_parameter_that_comes_under_another_algorithm_starts_afresh():
+    value = with_gradient(1)
+    groups = [{"params": [value], "algorithm": "sgd", "lr": 0, "momentum": 0.5}, {"params": []}]
+    optimizer = Optimizer(groups, "adam", lr=0.25)
+    for _ in range(9):
+        optimizer.step()
+    optimizer.param_groups[1]["params"].append(optimizer.param_groups[0]["params"].pop())
+    optimizer.step()
+    assert (value.item(), optimizer.state_bytes()) == (pytest.approx(-0.25), 8)
+
+
+def test_weights_that_are_loaded_during_an_evaluation_stay():
+    value = with_gradient(2)
+    optimizer = Optimizer([value], "schedule_free_adamw", lr=1)
+    for _ in range(3):
+        optimizer.step()
+    saved = copy.deepcopy(optimizer.state_dict())
+    optimizer.eval()
+    value.data[0] = 9  # the other loaded weight happens to be what eval() shows
+    loaded = value.tolist()
+    optimizer.load_state_dict(saved)
+    assert value.tolist() == loaded
+
+
+def test_adagrad_takes_a_frozen_parameter_of_whole_numbers():
+    value = with_gradient(1)
+    gradstep.torch.Adagrad([value, torch.zeros(4, dtype=torch.uint8)], lr=1).step()
+    assert value.item() == pytest.approx(-1)

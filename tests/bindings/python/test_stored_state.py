@@ -16,9 +16,11 @@ PEERS = {"adamw": torch.optim.AdamW, "schedule_free_adamw": schedulefree.AdamWSc
 @pytest.mark.parametrize("name", STORED)
 def test_it_loads_and_goes_on_as_its_peer_does(name):
     algorithm = name.split()[0]
-    params = [param.clone().requires_grad_() for param in STORED[name]["params"]]
+    params = [torch.zeros_like(param) for param in STORED[name]["params"]]
     ours = Optimizer(params, algorithm)
     ours.load_state_dict(STORED[name]["optimizer"])
+    for param, values in zip(params, STORED[name]["params"], strict=True):
+        param.copy_(values)
     train(ours, range(4, 8))
 
     narrow = parameters("", "cpu", params[0].dtype)

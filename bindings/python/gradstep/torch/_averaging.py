@@ -1,5 +1,6 @@
 """eval() and train(), for algorithms whose state leads from the weights to their average."""
 
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -26,6 +27,11 @@ def lead_of(algorithm: str, settings: Mapping[str, float]) -> tuple[str, float]:
         if plan.eval_weight:
             return snake_case(plan.torch_name.decode()), plan.eval_weight
     return "", 0.0
+
+
+@functools.cache
+def has_lead(algorithm: str) -> bool:
+    return lead_of(algorithm, {})[1] != 0
 
 
 def _stepped(group: Group, state: State, key: str) -> Iterator[tuple[Tensor, Tensor, Entries]]:
@@ -60,7 +66,8 @@ def enter_eval(group: Group, state: State) -> float:
     return weight if members else 0.0
 
 
-def leave_eval(group: Group, state: State, weight: float) -> None:
+def leave_eval(group: Group, state: State, weight: float, may_be_loaded: bool) -> None:
+    """If `may_be_loaded`, a tensor with any edit is taken to have been written as a whole."""
     key, _ = lead_of(group.algorithm, group.settings)
     with torch.inference_mode(False), torch.no_grad():
         for param, values, old in _stepped(group, state, key):
@@ -71,6 +78,7 @@ def leave_eval(group: Group, state: State, weight: float) -> None:
             else:
                 training = part_of(old[TRAINING], param).to(values)
                 edited = (values != _led(training, old, key, weight)) & (values != training)
+                edited |= edited.any() & may_be_loaded
                 values.copy_(values.where(edited, training))
                 for name in entries.keys() & {key, "remainder"} if edited.any() else ():
                     entries[name] = restarted = placed_like(local(old[name]).clone(), old[name])

@@ -13,7 +13,7 @@ from gradstep._library import Error
 from gradstep.torch._averaging import EVAL_WEIGHT, TRAINING, leave_eval
 from gradstep.torch._core import Core, Group, storage_options
 from gradstep.torch._distributed import local, norm_over_zero_ranks, sharding_of
-from gradstep.torch._layout import Layout, expanded
+from gradstep.torch._layout import Layout, for_pytorch
 from gradstep.torch._names import settings_of
 from gradstep.torch._stepper import Cores, State, Stepper, each_once
 
@@ -85,13 +85,10 @@ class Base(torch.optim.Optimizer):
     def _group(self, index: int) -> Group:
         group = self.param_groups[index]
         algorithm = self._algorithm_of(group)
-        for key in self._inert_keys(group):
-            why = (
-                "is a keyword of the optimizer"
-                if key in self._keywords
-                else f"is not {algorithm}'s"
+        if inert := self._inert_keys(group):
+            raise Error(
+                f"{inert[0]}={group[inert[0]]!r} would do nothing in a group of {algorithm}"
             )
-            raise Error(f"{key}={group[key]!r} would do nothing in group {index}: it {why}")
         options = storage_options(group.get("state_storage"))
         # Stochastic rounding's noise goes by the count.
         bits = (self._options | options).get("stateBits", 32)
@@ -114,17 +111,20 @@ class Base(torch.optim.Optimizer):
         """The state in this optimizer's storage. It shares the tensors that are so already."""
         fitted, cores = defaultdict[Tensor, Any](dict, state), Cores(self._options)
         for _, group, param in each_once(self._groups()):
-            if not (entries := state.get(param)) or local(param).is_meta:
+            is_trainable = param.is_floating_point() or param.is_complex()
+            if not (entries := state.get(param)) or not is_trainable or local(param).is_meta:
                 continue
             with torch.inference_mode(False), torch.no_grad():
                 layout = Layout(cores.of(param), group, param)
-                fitted[param] = own = layout.fitted(entries, group.counts_steps)
+                fitted[param] = own = layout.fitted(entries, group.counts_steps, set())
             known = {"step", TRAINING, *(array.key for array in layout.arrays)}
             strangers = [key for key in own.keys() - known if isinstance(own[key], Tensor)]
-            if missing := layout.missing(entries):
-                if strangers:
-                    raise Error(f"the state has {sorted(strangers)}, but lacks {list(missing)}")
-                fitted[param] = dict(entries)  # what it lacks is made at its next step
+            if (missing := layout.missing(entries)) and strangers:
+                raise Error(f"the state has {sorted(strangers)}, but lacks {list(missing)}")
+            # What it lacks is made at its next step. Version 0.1.0's master weights wait for that
+            # too, since they go with the model's weights, which may be loaded later.
+            if missing or "master" in entries:
+                fitted[param] = dict(entries)
         return fitted
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
@@ -174,11 +174,11 @@ class Base(torch.optim.Optimizer):
         """A state_dict() that torch.optim's class loads: 8-bit state becomes floats on the CPU, and
         the further digits of 16-bit parameters are left out."""
         saved = self.state_dict()
-        state = {}
-        for index, entries in saved["state"].items():
-            state[index] = expanded(entries, _CPU) if isinstance(entries, Mapping) else entries
-            if isinstance(entries, Mapping):
-                state[index].pop("remainder", None)
+        state = dict(saved["state"])
+        for packed, group in zip(saved["param_groups"], self.param_groups, strict=True):
+            for index, param in zip(packed["params"], group["params"], strict=True):
+                if index in state:
+                    state[index] = for_pytorch(state[index], param)
         return saved | {"state": state}
 
     def load_state_dict(self, state_dict: StateDict) -> None:
@@ -196,7 +196,8 @@ class Base(torch.optim.Optimizer):
             return final | {"state": {}}
 
         def put_back(_: torch.optim.Optimizer) -> None:
-            groups, params = self.param_groups, {}
+            groups = self.param_groups
+            params: dict[int, Tensor] = {}
             try:
                 for saved, old, new in zip(hidden["param_groups"], old_groups, groups, strict=True):
                     params |= dict(zip(saved["params"], new["params"], strict=True))
@@ -212,8 +213,9 @@ class Base(torch.optim.Optimizer):
             finally:
                 self.param_groups, self.state = old_groups, old_state
             if not any(group.get(EVAL_WEIGHT) for group in groups):
-                self._train()
+                self._train(may_be_loaded=True)
             self.param_groups, self.state = groups, state
+            self._stepper.stepped_by.clear()
 
         with (
             self.register_load_state_dict_pre_hook(hide),
@@ -221,10 +223,10 @@ class Base(torch.optim.Optimizer):
         ):
             super().load_state_dict(state_dict)
 
-    def _train(self) -> None:
+    def _train(self, may_be_loaded: bool = False) -> None:
         for index, group in enumerate(self.param_groups):
             if group.get(EVAL_WEIGHT):
-                leave_eval(self._group(index), self.state, group[EVAL_WEIGHT])
+                leave_eval(self._group(index), self.state, group[EVAL_WEIGHT], may_be_loaded)
                 group[EVAL_WEIGHT] = 0.0
 
     def __getstate__(self) -> dict[str, Any]:
@@ -243,7 +245,10 @@ class Base(torch.optim.Optimizer):
         if "_options" in state:  # load_state_dict() passes only the state and the groups
             self._stepper = Stepper(self._options)
 
-
-# torch.compile runs the step as it is, with PyTorch's hooks inside: there is nothing in it to trace.
-Base.step = torch._disable_dynamo(Base.profile_hook_step(Base.step))  # type: ignore[method-assign]
-Base.step.hooked = True  # type: ignore[attr-defined]
+    def _patch_step_function(self) -> None:
+        """Has torch.compile run the step as it is, hooks and all: there is nothing in it to trace."""
+        super()._patch_step_function()
+        kind: Any = type(self)
+        if not hasattr(kind.step, "untraced"):
+            kind.step = torch.compiler.disable(kind.step)
+            kind.step.untraced = True

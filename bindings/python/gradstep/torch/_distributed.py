@@ -1,8 +1,11 @@
 """DTensors, and the collectives that a step on their shards needs."""
 
+import contextlib
 import inspect
 import math
-from collections.abc import Callable, Sequence
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -93,7 +96,7 @@ def team_of(sharding: Sharding, failures: list[BaseException]) -> Team:
 
     def exchange(sent: int, sent_counts: Sequence[int], to: int, counts: Sequence[int]) -> None:
         source, received = adopted(sent).to(sharding.device_type), adopted(to)
-        staged = received.to(sharding.device_type)
+        staged = received if received.device == source.device else source.new_empty(len(received))
         dist.all_to_all_single(
             staged, source, counts[:size], sent_counts[:size], sharding.groups[0]
         )
@@ -104,6 +107,33 @@ def team_of(sharding: Sharding, failures: list[BaseException]) -> Team:
         rank, size = rank * group.size() + group.rank(), size * group.size()
     functions = AddUp(guarded(add_up)), Exchange(guarded(exchange))
     return Team(rank, size, sharding.by_rows, None, *functions)
+
+
+@contextlib.contextmanager
+def signals_deferred() -> Iterator[None]:
+    """A handler that raised on the way into a team's function would have it skip a collective."""
+    arrived: list[int] = []
+    is_main = threading.current_thread() is threading.main_thread()
+    handlers = {each: signal.getsignal(each) for each in (range(1, 32) if is_main else ())}
+    handlers = {each: handler for each, handler in handlers.items() if callable(handler)}
+    try:
+        for each in handlers:
+            signal.signal(each, lambda number, _: arrived.append(number))
+        yield
+    finally:
+        for each, handler in handlers.items():
+            signal.signal(each, handler)
+        for number in arrived:
+            signal.raise_signal(number)
+
+
+def largest_over(sharding: Sharding, norm: float) -> float:
+    largest = torch.tensor(
+        math.inf if math.isnan(norm) else norm, dtype=torch.float64, device=sharding.device_type
+    )
+    for group in sharding.groups:
+        dist.all_reduce(largest, dist.ReduceOp.MAX, group)
+    return largest.item()
 
 
 def is_flattened(param: Tensor) -> bool:

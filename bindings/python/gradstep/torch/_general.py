@@ -6,7 +6,7 @@ from typing import Any
 from torch.optim.optimizer import ParamsT
 
 from gradstep._library import Error
-from gradstep.torch._averaging import EVAL_WEIGHT, enter_eval, lead_of
+from gradstep.torch._averaging import EVAL_WEIGHT, enter_eval, has_lead
 from gradstep.torch._base import Base, Rounding, StateStorage
 from gradstep.torch._names import defaults_of, foreign_keys, keys_of
 
@@ -73,14 +73,14 @@ class Optimizer(Base):
         group.setdefault("algorithm", old["algorithm"])
         if "betas" in self.defaults and "betas" in foreign_keys(group["algorithm"]):
             group.setdefault("betas", ())  # those schedulers read it before they write it
-        if lead_of(group["algorithm"], {})[1]:
+        if has_lead(group["algorithm"]):
             group.setdefault(EVAL_WEIGHT, 0.0)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         common = self.defaults
         try:
             if isinstance(param_group, dict):
-                algorithm = param_group.setdefault("algorithm", common["algorithm"])
+                algorithm = str(param_group.setdefault("algorithm", common["algorithm"]))
                 self._complete(param_group, dict(param_group))
                 if algorithm != common["algorithm"]:
                     alike = keys_of(algorithm).items() & keys_of(common["algorithm"]).items()
@@ -93,7 +93,7 @@ class Optimizer(Base):
     def eval(self) -> None:
         """Puts a schedule-free group's averaged weights in its parameters."""
         for index, group in enumerate(self.param_groups):
-            if not group.get(EVAL_WEIGHT) and lead_of(group["algorithm"], {})[1]:
+            if not group.get(EVAL_WEIGHT) and has_lead(group["algorithm"]):
                 group[EVAL_WEIGHT] = enter_eval(self._group(index), self.state)
 
     def train(self) -> None:

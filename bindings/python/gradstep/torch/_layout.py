@@ -6,6 +6,7 @@ the order of the parameter's axes in memory, so if that is unusual their key end
 """
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -40,7 +41,9 @@ class Array(NamedTuple):
         return numbers.view(-1) if self.axes is None and self.dtype.is_floating_point else numbers
 
     def ordered(self, numbers: Tensor) -> Tensor:
-        return numbers if self.axes is None else torch.atleast_1d(numbers.permute(self.axes))
+        if self.axes is None or self.axes == (0,):
+            return numbers
+        return numbers.permute(self.axes) if self.axes else numbers.view(1)
 
 
 STEP = Array("step", b"", torch.float32, (), replicated=True)
@@ -69,6 +72,32 @@ def expanded(entries: Entries, device: torch.device | None = None) -> dict[str, 
     return result
 
 
+def repeated_in(state: Mapping[Any, Any]) -> set[int]:
+    """The addresses of tensors that it has in several places."""
+    every = (
+        each
+        for entries in state.values()
+        if isinstance(entries, Mapping)
+        for each in entries.values()
+    )
+    counts = Counter(
+        local(each).data_ptr() for each in every if isinstance(each, Tensor) and not each.is_sparse
+    )
+    return {address for address, count in counts.items() if count > 1}
+
+
+def for_pytorch(entries: Entries, param: Tensor) -> dict[str, Any]:
+    """As torch.optim has them. What must be made for that is made on the CPU."""
+    result = expanded(entries, torch.device("cpu"))
+    result.pop("remainder", None)
+    for key, entry in result.items():
+        if key == "step":
+            result[key] = torch.as_tensor(entry).cpu()
+        elif param.is_complex() and getattr(entry, "shape", None) == (*param.shape, 2):
+            result[key] = torch.view_as_complex(entry.float().contiguous())
+    return result
+
+
 class Layout:
     """It refers to its parameter, so it is kept no longer than it is needed."""
 
@@ -81,13 +110,16 @@ class Layout:
             raise Error(
                 f"{group.algorithm} needs one Shard(0), not the placements {param.placements}"
             )
+        if param.is_conj() or param.is_neg():
+            raise Error("gradstep cannot step a lazily conjugated or negated view; clone it")
         self._param = param
         self._by_shape = traits.neighbours == _library.BY_SHAPE
         self.value = as_real(local(param))
         self.is_table = sparse and bool(traits.lazy_rows) and param.ndim > 1
         axes = tuple(range(self.value.ndim))
         if not (by_lines or self.is_table or is_distributed(param) or self.value.is_contiguous()):
-            axes = tuple(sorted(axes, key=lambda axis: -self.value.stride(axis)))
+            strides = self.value.stride()
+            axes = tuple(sorted(axes, key=lambda axis: -strides[axis]))
         self.like_value = Array("", b"", self.value.dtype, self.value.shape, axes)
         self.options = {**group.options, "sparse": self.is_table}
         if core.sharding:
@@ -129,26 +161,35 @@ class Layout:
             if plan.name != b"master" and entries.get(key) is None and f"{key}_codes" not in entries
         }
 
-    def fitted(self, entries: Entries, counts_steps: bool) -> dict[str, Any]:
-        """The entries with every array in its place. Tensors that already fit are shared."""
+    def fitted(self, entries: Entries, counts_steps: bool, repeated: set[int]) -> dict[str, Any]:
+        """The entries with every array in its place.
+
+        Tensors that already fit are kept, unless their addresses are `repeated` in the state.
+        """
         missing = self.missing(entries)
-        own = sum(plan.name != b"master" for plan, _ in self._states)
-        if not all(missing.values()) and (len(missing) < own or entries.get("step")):
+        has_some = any(plan.name != b"master" and key not in missing for plan, key in self._states)
+        if not all(missing.values()) and (has_some or entries.get("step")):
             raise Error(f"the state has {list(entries)}, but lacks {list(missing)}")
         result = dict(entries)
         if counts_steps or "step" in entries:
-            result["step"] = self._fit(STEP, entries.get("step", len(missing) < own))
+            # A first momentum starts with the first step, as SGD's dampening goes.
+            count = entries.get("step", has_some) if has_some or not missing else 0
+            result["step"] = self._fit(STEP, count, repeated)
         stale = [result.pop(key, None) for key in ("remainder", "master")]
         for plan, key in self._states:
             arrays = self._arrays_of(plan, key)
             if plan.name == b"master":
-                result[key] = self._remainder(arrays[0], *stale)
+                result[key] = self._remainder(arrays[0], stale[0], stale[1], repeated)
                 continue
             given = {name: result.pop(name) for name in list(result) if _is_of(name, key)}
             if given.keys() == {array.key for array in arrays} and key not in missing:
-                result |= {array.key: self._fit(array, given[array.key]) for array in arrays}
+                result |= {
+                    array.key: self._fit(array, given[array.key], repeated) for array in arrays
+                }
+            elif (numbers := expanded(given).get(key)) is None and key not in missing:
+                raise Error(f"the state has {key}_codes, but lacks their scales")
             else:
-                result |= self._made(arrays, plan, expanded(given).get(key))
+                result |= self._made(arrays, plan, numbers)
         return result
 
     def _made(self, arrays: list[Array], plan: StatePlan, given: Any) -> dict[str, Tensor]:
@@ -156,14 +197,14 @@ class Layout:
         if given is not None or plan.start:
             wide = arrays[0] if len(arrays) == 1 else arrays[0]._replace(dtype=torch.float32)
             numbers = made[0] if len(arrays) == 1 else self._empty(wide)
-            numbers.fill_(plan.start) if given is None else numbers.copy_(self._part(wide, given))
+            numbers[...] = plan.start if given is None else self._part(wide, given)
             if len(arrays) > 1:
                 convert([wide.ordered(made[0]), made[1]], [wide.ordered(numbers)])
         return {each.key: self._shown(each, new) for each, new in zip(arrays, made, strict=True)}
 
-    def _remainder(self, array: Array, given: Any, master: Any) -> Tensor:
+    def _remainder(self, array: Array, given: Any, master: Any, repeated: set[int]) -> Tensor:
         if given is not None:
-            return self._fit(array, given)
+            return self._fit(array, given, repeated)
         remainder = self._empty(array).zero_()
         if master is not None:
             # Version 0.1.0 saved floats. They count where the parameter is still their rounding.
@@ -192,10 +233,10 @@ class Layout:
             )
         return numbers.reshape(array.shape)
 
-    def _fit(self, array: Array, given: Any) -> Tensor:
+    def _fit(self, array: Array, given: Any, repeated: set[int]) -> Tensor:
         numbers = self._part(array, given)
         fits = (numbers.dtype, numbers.device) == (array.dtype, self.value.device)
-        if not (fits and is_usable(array.ordered(numbers))):
+        if not (fits and is_usable(array.ordered(numbers))) or numbers.data_ptr() in repeated:
             numbers = self._empty(array).copy_(numbers)
         shown = self._shown(array, numbers)
         return given if _form_of(given) == _form_of(shown) else shown
@@ -222,4 +263,10 @@ def _is_of(name: object, key: str) -> bool:
 def _form_of(entry: Any) -> object:
     if not isinstance(entry, Tensor) or entry.is_sparse:
         return None
-    return is_distributed(entry), entry.dtype, entry.shape, local(entry).data_ptr()
+    return (
+        is_distributed(entry),
+        entry.dtype,
+        entry.shape,
+        local(entry).device,
+        local(entry).data_ptr(),
+    )

@@ -14,9 +14,9 @@ from torch import Tensor
 
 from gradstep._library import Error, Report
 from gradstep.torch._core import Core, Group
-from gradstep.torch._distributed import is_flattened, local, part_of, sharding_of
-from gradstep.torch._engine import Engine
-from gradstep.torch._layout import Layout
+from gradstep.torch._distributed import is_flattened, largest_over, local, part_of, sharding_of
+from gradstep.torch._engine import Engine, Model
+from gradstep.torch._layout import Layout, repeated_in
 
 State = MutableMapping[Any, Any]
 _PLAIN = frozenset({Tensor, torch.nn.Parameter})
@@ -56,6 +56,8 @@ class Stepper:
         self._outside: list[int] = []
         self._sparse: set[int] = set()
         self._flattened = False
+        #: By the id of a parameter, the algorithm that last stepped it.
+        self.stepped_by: dict[int, str] = {}
         #: Turns the norm of this optimizer's gradients into that of the whole model's.
         self.widen_norm: Callable[[float], float] | None = None
 
@@ -76,6 +78,7 @@ class Stepper:
         self._engines, self._kinds, self._outside, self._flattened = [], [], [], False
         cores = Cores(self._options)
         engines: dict[Core, Engine] = {}
+        repeated = repeated_in(state)
         for place, group, param in each_once(groups):
             if param.grad is None and place not in idle:
                 self._outside.append(place)
@@ -83,15 +86,23 @@ class Stepper:
             core = cores.of(param)
             layout = Layout(core, group, param, place in self._sparse)
             entries = state.get(param, {})
+            if self.stepped_by.get(
+                id(param), group.algorithm
+            ) != group.algorithm and layout.missing(entries):
+                entries = {key: entries[key] for key in entries.keys() & {"remainder"}}
+                state.pop(param, None)
+            self.stepped_by[id(param)] = group.algorithm
             missing = layout.missing(entries)
-            if fitted := layout.fitted(entries, group.counts_steps):
-                undo |= {param: fitted.keys() - entries.keys()} if missing or not entries else {}
+            if fitted := layout.fitted(entries, group.counts_steps, repeated):
+                if missing or not entries:
+                    undo[param] = dict(entries)
                 entries.update(fitted)
                 state[param] = entries
                 for key in entries.keys() - fitted.keys():
                     del entries[key]
-            engine = engines.get(core) or engines.setdefault(core, Engine(core))
-            engine.add(place, group, layout, fitted, begun=not missing)
+            if core not in engines:
+                engines[core] = Engine(core)
+            engines[core].add(place, group, layout, fitted, begun=not missing)
             self._flattened |= is_flattened(param)
         self._engines = list(engines.values())
 
@@ -114,68 +125,62 @@ class Stepper:
         if sparse and not takes_sparse:
             raise RuntimeError(f"{groups[0].algorithm.title()} does not support sparse gradients")
 
+        model = Model(params, values, grads, state)
         kinds = [group.kind() for group in groups]
-        current = kinds == self._kinds and all(
-            each.is_current(params, values, state) for each in self._engines
-        )
+        current = kinds == self._kinds and all(each.is_current(model) for each in self._engines)
+        capturing = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
         undo: dict[Tensor, Any] = {}
         try:
             if not (current and self._serves(grads, sparse)):
+                if capturing:
+                    raise Error("a CUDA graph can capture only a step like the one before it")
                 kept = (each.places for each in self._engines if current and not each.core.sharding)
                 idle = {place for place in chain.from_iterable(kept) if grads[place] is None}
                 self._sparse = sparse | (self._sparse & idle)
                 with torch.inference_mode(False), torch.no_grad():
                     self._rebuild(groups, state, idle, undo)
                 for engine in self._engines:
-                    engine.seal(params, values, state)
+                    engine.seal(model)
                 self._kinds = kinds
             if self._flattened and "maxGradNorm" in options:
                 raise Error("max_grad_norm would see only this rank's shards; use fully_shard")
             for engine in self._engines:
                 for group in groups:
                     engine.core.configure(group)
-            in_use = [engine.bind(values, grads) for engine in self._engines]
+            in_use = [engine.gradients.bind(grads) for engine in self._engines]
         except BaseException:
             _take_back(state, undo)
             raise
         try:
-            report = self._run(options, values, grads, in_use)
+            report = self._run(model, options, capturing)
         finally:
+            del in_use
             stepped = [param for param, grad in zip(params, grads, strict=True) if grad is not None]
             torch.autograd.graph.increment_version(stepped)
         if report and report.skipped:
             _take_back(state, undo)
         return report
 
-    def _run(
-        self,
-        options: Mapping[str, float],
-        values: list[Tensor],
-        grads: list[Any],
-        in_use: list[list[Tensor]],
-    ) -> Report | None:
-        engines = self._engines
-        on_gpu = any(engine.core.device.type == "cuda" for engine in engines)
-        if capturing := on_gpu and torch.cuda.is_current_stream_capturing():
-            self._captured.update(engines)
+    def _run(self, model: Model, options: Mapping[str, float], capturing: bool) -> Report | None:
+        engines = [
+            each for each in self._engines if any(model.grads[i] is not None for i in each.places)
+        ]
+        self._captured.update(engines if capturing else ())
         widen = self.widen_norm if "maxGradNorm" in options else None
         if options and (len(engines) > 1 or widen):
-            reports = [
-                each.step({**options, "normOnly": True}, values, grads, True) for each in engines
-            ]
+            reports = [each.step(model, {**options, "normOnly": True}, True) for each in engines]
             norm = math.hypot(*(report.grad_norm for report in reports if report))
+            # The gradients of tensors that are not sharded may differ from rank to rank.
+            for sharding in filter(None, (each.core.sharding for each in engines)):
+                norm = largest_over(sharding, norm)
             options = {**options, "gradNorm": widen(norm) if widen else norm}
-            in_use += [
-                each.bind(values, grads) for each in engines if each.tables
-            ]  # rows are used up
-        wanted = bool(options) and not capturing
-        reports = [engine.step(options, values, grads, wanted) for engine in engines]
+        reports = [each.step(model, options, bool(options) and not capturing) for each in engines]
         return reports[-1] if reports else None
 
 
-def _take_back(state: State, made: Mapping[Tensor, Any]) -> None:
+def _take_back(state: State, before: Mapping[Tensor, Any]) -> None:
     """Removes state that was made for a step which then did not happen."""
-    for param, keys in made.items():
-        entries = state.pop(param, {})
-        if rest := {key: entries[key] for key in entries if key not in keys}:
-            state[param] = rest
+    for param, entries in before.items():
+        state[param] = entries
+        if not entries:
+            del state[param]

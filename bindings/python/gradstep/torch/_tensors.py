@@ -1,6 +1,7 @@
 """PyTorch's tensors as DLPack's, and back."""
 
 import ctypes
+from collections.abc import Sequence
 from ctypes import byref, c_char_p, c_int64, c_void_p, pointer
 
 import torch
@@ -43,6 +44,11 @@ def describe(tensor: Tensor) -> DLTensor:
     described.data = tensor.data_ptr()
     described.device_type, described.device_id = _DEVICES[device.type], device.index or 0
     return described
+
+
+def addresses_of(described: Sequence[DLTensor | None]) -> ctypes.Array[c_void_p]:
+    addresses = [None if each is None else ctypes.addressof(each) for each in described]
+    return (c_void_p * len(addresses))(*addresses)
 
 
 def adopted(managed: int) -> Tensor:
