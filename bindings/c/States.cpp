@@ -107,13 +107,19 @@ gradstep_status gradstep_convert_numbers(const gradstep_stored* to, const gradst
 }
 
 gradstep_status gradstep_survey(int (*describe)(void* object, DLTensor* tensor), size_t count,
-                                void* const* objects, void** addresses, uint64_t* digest) {
+                                void* const* objects, const char* const* hints, void** addresses,
+                                uint64_t* digest) {
   return guarded(__func__, [&](const Caller& caller) {
     uint64_t& hash = caller.at(digest, "digest") = 0;
     const auto mix = [&hash](int64_t number) {
       hash = randomBits(hash, static_cast<uint64_t>(number));
     };
     for (size_t i = 0; i < count; ++i) {
+      // The step has pushed the objects out of the cache, and `describe` would wait for each in
+      // turn.
+      constexpr size_t kAhead = 4;
+      for (size_t k = 0; hints != nullptr && i + kAhead < count && k < 8; ++k)
+        __builtin_prefetch(hints[2 * (i + kAhead) + k / 4] + k % 4 * 64);
       DLTensor tensor{};
       if (caller.at(describe, "describe")((&caller.at(objects, "objects"))[i], &tensor) != 0)
         caller.refuse({"object ", i, " could not be described"});

@@ -223,9 +223,11 @@ gradstep_status gradstep_state_bytes(const gradstep_optimizer* optimizer, size_t
 gradstep_status gradstep_convert_numbers(const gradstep_stored* to, const gradstep_stored* from);
 /* Tells quickly whether lent tensors have changed. `describe` fills in a DLTensor for an object and
  * returns 0, as the function of DLPack's exchange API does. Each tensor's first byte goes to
- * `addresses`, and `digest` becomes a hash of all their devices, types, shapes and strides. */
+ * `addresses`, and `digest` becomes a hash of all their devices, types, shapes and strides.
+ * `hints` is null, or has two addresses for each object, which are only prefetched. */
 gradstep_status gradstep_survey(int (*describe)(void* object, DLTensor* tensor), size_t count,
-                                void* const* objects, void** addresses, uint64_t* digest);
+                                void* const* objects, const char* const* hints, void** addresses,
+                                uint64_t* digest);
 
 /* Files. */
 

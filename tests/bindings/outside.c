@@ -154,6 +154,7 @@ static void stateOutlivesItsOptimizer(void) {
     gradstep_destroy(optimizer);
     CHECK(strcmp(name, "m") == 0 && bytes == (bits == 8 ? 4096 + 2 * 32 : 4 * 4096));
     CHECK(copy->dl_tensor.ndim == 3 && fabsf(*(float*)copy->dl_tensor.data - 4) < 0.6F);
+    CHECK(memcmp(copy->dl_tensor.strides, SIZES(1024, 32, 1), 3 * sizeof(int64_t)) == 0);
     CHECK(bits == 8 ? own == NULL : own != NULL && *(float*)own->dl_tensor.data == 4);
     copy->deleter(copy);
     if (own != NULL) own->deleter(own);
@@ -281,6 +282,38 @@ static void mistakesAreNamed(void) {
   gradstep_destroy(optimizer);
 }
 
+/* It stands for another process, whose part has the same gradient. */
+static int addTwin(void* context, DLManagedTensor* row) {
+  for (int64_t i = 0; i < row->dl_tensor.shape[0]; ++i) ((double*)row->dl_tensor.data)[i] *= 2;
+  row->deleter(row);
+  return *(int*)context;
+}
+
+static void aPartOfATensorIsSteppedInPlannedState(void) {
+  float w[] = {0, 0}, g[] = {1, 1}, m[] = {0, 0}, steps = 0;
+  int status = 0;
+  const DLTensor value = floats(w, 1, SIZES(2)), grad = floats(g, 1, SIZES(2));
+  const DLTensor momentum = floats(m, 1, SIZES(2)), count = floats(&steps, 0, NULL);
+  const DLTensor *arrays[] = {&momentum}, *grads[] = {&grad};
+  const char* names[] = {"w"};
+  const gradstep_team team = {0, 2, 1, &status, addTwin, NULL};
+  gradstep_optimizer* optimizer = NULL;
+  gradstep_state_plan plan;
+  gradstep_report report;
+  OK(gradstep_create_in_team("sgd", LIST({"learningRate", 1}, {"momentum", 0.5}), NULL, &team,
+                             &optimizer));
+  OK(gradstep_plan_state(optimizer, &value, NULL, LIST({"wholeCount", 4}), 0, &plan));
+  CHECK(strcmp(plan.torch_name, "momentum_buffer") == 0 && plan.count == 2 && plan.optional);
+  OK(gradstep_add_with_state(optimizer, "w", &value, NULL, LIST({"wholeCount", 4}), &count, 1,
+                             &plan.name, arrays));
+  OK(gradstep_set_grads(optimizer, 1, names, grads));
+  OK(gradstep_step(optimizer, LIST({"maxGradNorm", 1}), &report));
+  CHECK(report.grad_norm == 2 && m[0] == 0.5F && w[1] == -0.5F && steps == 1);
+  status = 7;
+  REFUSED(gradstep_step(optimizer, LIST({"maxGradNorm", 1}), NULL), "returned 7");
+  gradstep_destroy(optimizer);
+}
+
 int main(int argc, char** argv) {
   CHECK(argc == 2);
   everyAlgorithmStepsDownhillByName();
@@ -290,6 +323,7 @@ int main(int argc, char** argv) {
   stateOutlivesItsOptimizer();
   stateLivesInTheCallersArray();
   remaindersAreAnArrayOfTheirOwn();
+  aPartOfATensorIsSteppedInPlannedState();
   filesFollowATensorsStrides(argv[1]);
   normsGoAlongAnAxisOfAMatrixWithGaps();
   mistakesAreNamed();

@@ -11,7 +11,7 @@ cp "$build/tests/gradstep_tests" "$build/tests/benchmarks/gradstep_benchmarks" "
 
 # The bindings. The libtorch test is compiled over there, against that machine's PyTorch.
 root=$here/../..
-cp -r "$root/bindings/python/gradstep" "$root/tests/bindings" "$root/tests/benchmarks/python_steps.py" "$bundle/programs"
+cp -r "$root/bindings/python/gradstep" "$root/tests/bindings" "$root"/tests/benchmarks/python_{steps,fsdp}.py "$bundle/programs"
 cp "$build/tests/libgradstep_whole.so" "$bundle/programs/gradstep/libgradstep_c.so"
 cp -rL "$build/include" "$bundle/programs"
 cp -r /usr/include/gtest "$bundle/programs/include"

@@ -43,7 +43,7 @@ short+=':Lamb/AlgorithmProperties.*Formula*/FloatGpu:Adam/*AnyShape*/FloatGpu:Wn
 short+=':SparseMomentumTest/FloatGpu.Optimizer*:SparseRows/FloatGpu.BadRows*'
 short+=':Gradients/FloatGpu.MayBeOfAnyType*:OwnAlgorithms/FloatGpu.AWholeMatrix*'
 short+=':MuonTest/FloatGpu.MatricesOf*:AdafactorTest/FloatGpu.Factors*:RowwiseAdagradTest/FloatGpu.StepsATable*'
-short+=':Averaging/FloatGpu.KeepsDigits*:Evaluation/FloatGpu.AWrite*'
+short+=':Averaging/FloatGpu.KeepsDigits*:Evaluation/FloatGpu.AWrite*:CompactInTeam/FloatGpu.Sums*'
 if command -v compute-sanitizer >/dev/null; then
   for tool in memcheck racecheck; do
     stage $tool 40 compute-sanitizer --tool $tool --target-processes all --error-exitcode 1 \
@@ -58,7 +58,7 @@ if python3 -c 'import torch; assert torch.cuda.is_available()' 2>/dev/null; then
   stage torch 130 python3 "$here/against_torch.py" cuda "${bench[@]}"
   # Of our libraries these get only the BLAS, since PyTorch brings an OpenMP runtime.
   mkdir "$work/blas" && cp "$work"/programs/lib/lib{openblas,gfortran,quadmath}* "$work/blas"
-  stage bindings 110 env LD_LIBRARY_PATH="$work/blas${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" "$here/bindings.sh" "$work/programs" cuda
+  stage bindings 140 env LD_LIBRARY_PATH="$work/blas${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" "$here/bindings.sh" "$work/programs" cuda
 else
   echo "== PyTorch with CUDA is not importable, so it was not compared, and the bindings were NOT run"
 fi

@@ -1,15 +1,15 @@
-"""The manual's table: each class and the mixed recipe under each tool, against a peer."""
+"""The manual's table: each class and the mixed recipe under each tool, against a peer.
+
+Other packages are imported where they are used, since the GPU bundle runs this file without them.
+"""
 
 import copy
 import logging
 import warnings
 
-import lightning
 import pytest
-import schedulefree
 import torch
 import torch.distributed as dist
-import transformers
 from gradstep.torch import Optimizer
 from recipes import (
     RECIPES,
@@ -90,6 +90,8 @@ def test_a_cycled_momentum_reaches_betas_when_the_default_algorithm_has_none():
 
 
 def under_trainer(make, folder, resume=None):
+    import transformers
+
     net = Net()
     arguments = transformers.TrainingArguments(
         folder,
@@ -110,6 +112,8 @@ def under_trainer(make, folder, resume=None):
 
 @pytest.mark.parametrize("recipe", [*RECIPES, "schedule-free"])
 def test_trainer_evaluates_saves_and_resumes(recipe, tmp_path):
+    import schedulefree
+
     mine, theirs = (lambda net: ours(recipe, net)), (lambda net: peer(recipe, net))
     if recipe == "schedule-free":
         mine, theirs = (
@@ -123,6 +127,8 @@ def test_trainer_evaluates_saves_and_resumes(recipe, tmp_path):
 
 
 def under_lightning(make, recipe, precision, clip):
+    import lightning
+
     class Module(lightning.LightningModule):
         def __init__(self):
             super().__init__()

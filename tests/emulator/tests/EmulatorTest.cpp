@@ -46,6 +46,11 @@ TEST(GpuEmulator, AnOldCardOrDriverIsUnavailableAndNamedAsTheCause) {
   EXPECT_TRUE(gpuAvailable());
 }
 
+TEST(GpuEmulator, APointerTellsItsDevice) {
+  const BaseMatrix second(1, 1, Device::gpu(1));
+  EXPECT_EQ(detail::gpuMemory().homeOf(second.getData()), Device::gpu(1));
+}
+
 TEST(GpuEmulator, EnforcesLaunchLimits) {
   EXPECT_TRUE(refuses(
       [] {

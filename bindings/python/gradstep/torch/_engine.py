@@ -18,7 +18,7 @@ from gradstep.torch._core import Core, Group
 from gradstep.torch._distributed import is_distributed, local, signals_deferred
 from gradstep.torch._gradients import Gradients, Member
 from gradstep.torch._layout import STEP, Entries, Layout
-from gradstep.torch._survey import survey
+from gradstep.torch._survey import hints_for, survey
 from gradstep.torch._tensors import addresses_of, as_real, describe, is_usable, usable
 
 
@@ -45,6 +45,7 @@ class Engine:
         self._owners: list[int] = []
         self._keys: list[str] = []
         self._lent: object = None
+        self._hints: Any = None
 
     def add(self, place: int, group: Group, layout: Layout, entries: Entries, begun: bool) -> None:
         """`begun` says whether it has been stepped before, for state that has no count."""
@@ -77,7 +78,8 @@ class Engine:
         tensors: list[Any] = list(map(dict.get, map(entries.__getitem__, self._owners), self._keys))
         tensors = list(map(local, tensors)) if self._distributed else tensors
         tensors += map(model.values.__getitem__, self.places)
-        found = survey(tensors)
+        self._hints = self._hints or hints_for(tensors)
+        found = survey(tensors, self._hints)
         return found and (found, list(map(len, entries)))
 
     def seal(self, model: Model) -> None:
