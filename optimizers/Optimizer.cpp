@@ -53,6 +53,7 @@ Model& Optimizer::model() const {
 // Groups.
 
 void Optimizer::addGroup(std::string_view name, const Algorithm& algorithm) {
+  model().stepping.checkClosed("Optimizer::addGroup");  // it would have no rate in that step
   model().groups.add("Optimizer::addGroup", name, algorithm);
 }
 
@@ -191,7 +192,8 @@ std::vector<StatePlan> Optimizer::planState(size_t height, size_t width, Element
   const AnyMatrix value({nullptr, height, width, width, Device::cpu(), type}, nullptr);
   const Parameter parameter = model().parameterFor(
       "Optimizer::planState", "the tensor", Parameter::Kind::kDense, value, nullptr, options);
-  return parameter.states().planFor(parameter.algorithm());
+  return parameter.states().planFor(
+      parameter.algorithm(), [this](const State& state) { return model().keepsForAll(state); });
 }
 
 AnyMatrix Optimizer::readState(std::string_view name, std::string_view stateName,
@@ -233,11 +235,13 @@ void Optimizer::dropGrad(std::string_view name) {
 
 void Optimizer::setSparseGrad(std::string_view name, const AnyMatrix& rows,
                               const AnyMatrix& gradRows) {
+  model().stepping.checkNotUpdated("Optimizer::setSparseGrad", name);
   model().parameters.setSparseGrad("Optimizer::setSparseGrad", name, rows, gradRows);
 }
 
 void Optimizer::addSparseGrad(std::string_view name, const AnyMatrix& rows,
                               const AnyMatrix& gradRows) {
+  model().stepping.checkNotUpdated("Optimizer::addSparseGrad", name);
   model().parameters.addSparseGrad("Optimizer::addSparseGrad", name, rows, gradRows);
 }
 
@@ -252,9 +256,34 @@ void Optimizer::catchUp() {
 // Steps.
 
 StepReport Optimizer::step(const StepOptions& options) {
-  model().step("Optimizer::step", options);
+  model().stepping.step("Optimizer::step", options);
   return StepReport(model_);
 }
+
+void Optimizer::beginStep(const StepOptions& options) {
+  model().stepping.begin("Optimizer::beginStep", options);
+}
+
+void Optimizer::update(std::string_view name, const AnyMatrix& grad) {
+  model().stepping.update("Optimizer::update", name, &grad);
+}
+
+void Optimizer::update(std::string_view name) {
+  model().stepping.update("Optimizer::update", name, nullptr);
+}
+
+StepReport Optimizer::endStep() {
+  model().stepping.end("Optimizer::endStep");
+  return StepReport(model_);
+}
+
+bool Optimizer::isStepping() const { return model().stepping.isOpen(); }
+
+void Optimizer::setAdaptiveClip(const AdaptiveClip& clip) {
+  model().stepping.setClip("Optimizer::setAdaptiveClip", clip);
+}
+
+std::optional<AdaptiveClip> Optimizer::adaptiveClip() const { return model().stepping.clip(); }
 
 int64_t Optimizer::stepCount() const { return model().tables.clock().steps; }
 
@@ -264,6 +293,7 @@ int64_t Optimizer::stepCount(std::string_view name) const {
 }
 
 void Optimizer::setStepCount(int64_t steps) {
+  model().stepping.checkClosed("Optimizer::setStepCount");
   checkStepCount("Optimizer::setStepCount", steps);
   model().tables.setAllSteps(steps);
   for (const Parameter& parameter : model().parameters) parameter.showStepCount(steps);
@@ -278,6 +308,7 @@ void Optimizer::setStepCount(std::string_view name, int64_t steps) {
 }
 
 void Optimizer::setLossScaler(const LossScaler& scaler) {
+  model().stepping.checkClosed("Optimizer::setLossScaler");
   checkScaler("Optimizer::setLossScaler", scaler);
   model().tables.setScaling({scaler, 0, static_cast<float>(scaler.initialScale)});
 }

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <memory>
 
+#include "gradstep/optimizers/AdaptiveClip.h"
 #include "gradstep/optimizers/Algorithm.h"
 #include "gradstep/optimizers/LossScaler.h"
 #include "gradstep/optimizers/Options.h"
@@ -156,6 +157,24 @@ class Optimizer {
   // Steps.
 
   StepReport step(const StepOptions& options = {});
+
+  /// Begins a step that goes tensor by tensor, so that no two gradients need exist at once. The
+  /// rates are those of now. Until endStep, files, eval() and another step are refused.
+  void beginStep(const StepOptions& options = {});
+  /// Steps that tensor now. Afterwards, in stream order, the gradient's memory is free again. Under
+  /// a loss scale or an adaptive clip, a tensor whose gradient is not finite is left alone.
+  void update(std::string_view name, const AnyMatrix& grad);
+  /// The same with the gradient, or a table's rows, that it has been given.
+  void update(std::string_view name);
+  /// A dense tensor that was not updated had no gradient, and a table that was not is updated now.
+  /// Call it also after a backward pass that has failed half-way.
+  StepReport endStep();
+  bool isStepping() const;
+
+  /// From now on both kinds of step clip each tensor's gradient by that tensor's earlier norms.
+  void setAdaptiveClip(const AdaptiveClip& clip);
+  std::optional<AdaptiveClip> adaptiveClip() const;
+
   /// The steps that were not skipped, which schedules follow. On a GPU this waits for the device.
   int64_t stepCount() const;
   /// Those of them in which the tensor had a gradient, which its bias correction follows.

@@ -113,7 +113,7 @@ struct ParameterOptions {
   }
 };
 
-/// With any option but zeroGrad, a step whose gradients' norm is not finite is skipped.
+/// With any option but zeroGrad, a step() whose gradients' norm is not finite is skipped.
 struct StepOptions {
   /// Scales all gradients down, if need be, to this 2-norm. Infinity takes the norm alone.
   std::optional<double> maxGradNorm{};

@@ -22,6 +22,8 @@ struct StatePlan {
   double evalWeight;
   /// Whether each process of a Team has all of it, and not just the part for its own rows.
   bool replicated;
+  /// Whether the algorithm declares it. The rest is the library's, such as "master".
+  bool ofAlgorithm;
 };
 
 /// Numbers in any of the storages.

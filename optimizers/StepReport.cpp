@@ -55,6 +55,21 @@ double StepReport::gradNorm(std::string_view name) const {
   return model->tables.record(model->parameters.named(kReport, name).slot()).gradNorm;
 }
 
+bool StepReport::skipped(std::string_view name) const {
+  const auto model = whileLatest();
+  return model->tables.record(model->parameters.named(kReport, name).slot()).leftAlone || skipped();
+}
+
+std::vector<std::string> StepReport::skippedTensors() const {
+  const auto model = whileLatest();
+  const std::span records = model->tables.readRecords();
+  std::vector<std::string> names;
+  for (const Parameter& each : model->parameters) {
+    if (records[each.slot()].leftAlone) names.push_back(each.name());
+  }
+  return names;
+}
+
 double StepReport::learningRate(std::string_view group) const {
   const auto model = whileLatest();
   return model->tables.rateOf(model->groups.named(kReport, group).index);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "gradstep/optimizers/Options.h"
 
@@ -19,13 +20,17 @@ class StepReport {
   bool skipped() const { return outcome().skipped; }
   /// The 2-norm of all gradients, unscaled but not clipped. NaN if no option needed it.
   double gradNorm() const { return outcome().gradNorm; }
-  /// Whether it was skipped because rows held on a GPU were out of range.
+  /// Whether rows held on a GPU were out of range. That skips a step(), and an update().
   bool badRows() const { return outcome().badRows; }
 
-  // These two throw once the optimizer has taken another step, or is gone.
+  // These throw once the optimizer has taken another step, or is gone.
 
   /// The same norm of one tensor's gradient; 0 if it had none.
   double gradNorm(std::string_view name) const;
+  /// Whether the step was skipped, or left this tensor alone since its gradient was not finite.
+  bool skipped(std::string_view name) const;
+  /// The tensors whose own gradients were not finite, or whose rows were out of range.
+  std::vector<std::string> skippedTensors() const;
   /// The rate that the group used, with its schedule's factor; or would have, but for a skip.
   double learningRate(std::string_view group = kDefaultGroup) const;
 

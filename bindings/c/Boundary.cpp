@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "gradstep/optimizers/model/Model.h"
 #include "gradstep/utils/Threads.h"
 
 namespace gradstep::detail::c {
@@ -87,6 +88,11 @@ Algorithm withSettings(Algorithm algorithm, const gradstep_setting* list) {
 }  // namespace gradstep::detail::c
 
 using namespace gradstep::detail::c;
+
+const gradstep::ParameterOptions& gradstep_optimizer::Core::optionsInPlace(
+    std::string_view function, std::string_view name) const {
+  return model().parameters.named(function, name).options();
+}
 
 const char* gradstep_version() { return GRADSTEP_VERSION; }
 

@@ -7,7 +7,14 @@
 #include "gradstep/utils/detail/FunctionRef.h"
 
 struct gradstep_optimizer {
-  gradstep::Optimizer core;
+  struct Core : gradstep::Optimizer {
+    using Optimizer::Optimizer;
+    /// Unlike options(), it copies nothing, and so suits the calls of every step.
+    const gradstep::ParameterOptions& optionsInPlace(std::string_view function,
+                                                     std::string_view name) const;
+  };
+
+  Core core;
   gradstep::StepReport stepped{};
   gradstep::LoadReport loaded{};
 };

@@ -72,9 +72,9 @@ gradstep_optimizer* created(const Caller& caller, const char* name,
   const OptimizerOptions chosen{stochastic ? Rounding::kStochastic : Rounding::kMasterCopy,
                                 static_cast<uint64_t>(seed), storage};
   const Algorithm algorithm = algorithmOf(caller, name, settings);
-  return new gradstep_optimizer{team != nullptr
-                                    ? Optimizer(algorithm, chosen, teamOf(caller, *team))
-                                    : Optimizer(algorithm, chosen)};
+  using Core = gradstep_optimizer::Core;
+  return new gradstep_optimizer{team != nullptr ? Core(algorithm, chosen, teamOf(caller, *team))
+                                                : Core(algorithm, chosen)};
 }
 
 }  // namespace

@@ -13,22 +13,10 @@ ParameterOptions optionsOf(const Caller& caller, const gradstep_optimizer* optim
   return caller.core(optimizer).options(caller.text(name, "name"));
 }
 
-/// A matrix knows nothing of shapes or orders, so only here can these be seen to differ.
-template <class Options>
-AnyMatrix matrixLike(const Caller& caller, const Options& value, const DLTensor* tensor,
-                     std::string_view argument, std::string_view name) {
-  Tensor other = floatingTensor(caller, tensor, argument);
-  if (other.options.shape != value.shape || other.options.order != value.order) {
-    caller.refuse({argument, " of ", inQuotes(name), " must have the shape ", textOf(value.shape),
-                   ", with its axes in the order of the value's"});
-  }
-  return std::move(other.matrix);
-}
-
 std::optional<AnyMatrix> gradientOf(const Caller& caller, const Tensor& value, const DLTensor* grad,
                                     std::string_view name) {
   if (grad == nullptr) return std::nullopt;
-  return matrixLike(caller, value.options, grad, "grad", name);
+  return matrixLike(caller, value.options.shape, value.options.order, grad, "grad", name);
 }
 
 /// Changes those that the list names.
@@ -113,7 +101,8 @@ gradstep_status gradstep_plan_state(const gradstep_optimizer* optimizer, const D
              own.evalWeight,
              state.nonNegative ? 1 : 0,
              state.onlyWith.empty() ? 0 : 1,
-             own.replicated ? 1 : 0};
+             own.replicated ? 1 : 0,
+             own.ofAlgorithm ? 1 : 0};
   });
 }
 
@@ -172,7 +161,7 @@ gradstep_status gradstep_set_value(gradstep_optimizer* optimizer, const char* na
                                    const DLTensor* value) {
   return guarded(__func__, [&](const Caller& caller) {
     const ParameterOptions own = optionsOf(caller, optimizer, name);
-    optimizer->core.setValue(name, matrixLike(caller, own, value, "value", name));
+    optimizer->core.setValue(name, matrixLike(caller, own.shape, own.order, value, "value", name));
   });
 }
 
@@ -196,8 +185,10 @@ gradstep_status gradstep_set_grads(gradstep_optimizer* optimizer, size_t count,
     for (size_t i = 0; i < count; ++i) {
       const char* const name = (&caller.at(names, "names"))[i];
       const DLTensor* const grad = (&caller.at(grads, "grads"))[i];
-      const ParameterOptions own = optionsOf(caller, optimizer, name);
-      grad != nullptr ? optimizer->core.setGrad(name, matrixLike(caller, own, grad, "grad", name))
+      const ParameterOptions& own =
+          caller.core(optimizer).optionsInPlace(caller.function(), caller.text(name, "name"));
+      grad != nullptr ? optimizer->core.setGrad(
+                            name, matrixLike(caller, own.shape, own.order, grad, "grad", name))
                       : optimizer->core.dropGrad(name);
     }
   });

@@ -61,12 +61,14 @@ ElementType typeOf(const Caller& caller, DLDataType type, std::string_view argum
 
 DLDataType dlTypeOf(ElementType type) { return kTypes[static_cast<size_t>(type)]; }
 
-std::pair<View, TensorOptions> describedBy(const Caller& caller, const DLTensor* pointer,
-                                           std::string_view argument) {
+namespace {
+
+std::pair<View, Order> layoutOf(const Caller& caller, const DLTensor* pointer,
+                                std::string_view argument) {
   const DLTensor& tensor = caller.at(pointer, argument);
   const int rank = tensor.ndim;
   if (rank < 0 || (rank > 0 && tensor.shape == nullptr)) caller.refuse({argument, " has no shape"});
-  TensorOptions options{Shape(tensor.shape, tensor.shape + rank), rank == 0};
+  Order order = Order::kRowMajor;
   View view{
       tensor.data != nullptr ? static_cast<std::byte*>(tensor.data) + tensor.byte_offset : nullptr,
       1,
@@ -79,27 +81,50 @@ std::pair<View, TensorOptions> describedBy(const Caller& caller, const DLTensor*
     const int64_t size = tensor.shape[axis];
     if (size < 0 || __builtin_mul_overflow(count, atLeast<int64_t>(size, 1), &count))
       caller.refuse({argument, " has a size that is negative or too large: ", size});
-    (axis == 0 && rank > 1 ? view.height : view.width) *= options.shape[static_cast<size_t>(axis)];
+    (axis == 0 && rank > 1 ? view.height : view.width) *= static_cast<size_t>(size);
   }
   view.stride = view.width;
 
   const auto rowMajor = [](int place) { return place; };
   const auto channelsLast = [rank](int place) { return place == 0 ? 0 : place % (rank - 1) + 1; };
   if (tensor.strides == nullptr || view.size() == 0 || liesAs(tensor, rowMajor)) {
-    options.order = Order::kRowMajor;
+    order = Order::kRowMajor;
   } else if (rank > 2 && liesAs(tensor, channelsLast)) {
-    options.order = Order::kChannelsLast;
+    order = Order::kChannelsLast;
   } else if (rank == 2 && (view.width == 1 || tensor.strides[1] == 1) &&
              tensor.strides[0] >= tensor.shape[1]) {
     view.stride = static_cast<size_t>(tensor.strides[0]);
   } else if (rank == 2 && tensor.strides[0] == 1 && tensor.strides[1] >= tensor.shape[0]) {
-    options.order = Order::kTransposed;
+    order = Order::kTransposed;
     std::swap(view.height, view.width);
     view.stride = static_cast<size_t>(tensor.strides[1]);
   } else {
     caller.refuse({argument, " has strides that no matrix has; pass a row-major copy"});
   }
-  return {view, std::move(options)};
+  return {view, order};
+}
+
+}  // namespace
+
+std::pair<View, TensorOptions> describedBy(const Caller& caller, const DLTensor* pointer,
+                                           std::string_view argument) {
+  const auto [view, order] = layoutOf(caller, pointer, argument);
+  return {view, {Shape(pointer->shape, pointer->shape + pointer->ndim), pointer->ndim == 0, order}};
+}
+
+// A matrix knows nothing of shapes or orders, so only here can these be seen to differ.
+AnyMatrix matrixLike(const Caller& caller, const Shape& shape, Order order, const DLTensor* tensor,
+                     std::string_view argument, std::string_view name) {
+  const auto [view, ownOrder] = layoutOf(caller, tensor, argument);
+  if (!isFloating(view.type))
+    caller.refuse({argument, " must hold floating-point numbers, but is ", nameOf(view.type)});
+  const auto isEqual = [](size_t a, int64_t b) { return std::cmp_equal(a, b); };
+  if (ownOrder != order || !std::equal(shape.begin(), shape.end(), tensor->shape,
+                                       tensor->shape + tensor->ndim, isEqual)) {
+    caller.refuse({argument, " of ", inQuotes(name), " must have the shape ", textOf(shape),
+                   ", with its axes in the order of the value's"});
+  }
+  return borrowMatrix(view);
 }
 
 Tensor anyTensor(const Caller& caller, const DLTensor* pointer, std::string_view argument) {

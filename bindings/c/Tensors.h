@@ -15,6 +15,9 @@ std::pair<View, TensorOptions> describedBy(const Caller& caller, const DLTensor*
                                            std::string_view argument);
 Tensor anyTensor(const Caller& caller, const DLTensor* pointer, std::string_view argument);
 Tensor floatingTensor(const Caller& caller, const DLTensor* tensor, std::string_view argument);
+/// A tensor that must lie as a parameter's value does. It allocates nothing.
+AnyMatrix matrixLike(const Caller& caller, const Shape& shape, Order order, const DLTensor* tensor,
+                     std::string_view argument, std::string_view name);
 Tensor rowMajorTensor(const Caller& caller, const DLTensor* tensor, std::string_view argument);
 AnyMatrix indices(const Caller& caller, const DLTensor* rows);
 ElementType typeOf(const Caller& caller, DLDataType type, std::string_view argument);

@@ -67,6 +67,7 @@ typedef struct {
   int32_t non_negative;
   int32_t optional; /* whether a setting calls for it */
   int32_t replicated;
+  int32_t of_algorithm;
 } gradstep_state_plan;
 
 /* Numbers in any storage. `side` is null, the scales of uint8 codes, or the remainders of 16-bit
@@ -181,6 +182,18 @@ gradstep_status gradstep_catch_up(gradstep_optimizer* optimizer, const char* nam
  * for one waits for a GPU. */
 gradstep_status gradstep_step(gradstep_optimizer* optimizer, const gradstep_setting* options,
                               gradstep_report* report);
+/* The same step, tensor by tensor. A null `grad` means the gradient or rows that it has been given.
+ */
+gradstep_status gradstep_begin_step(gradstep_optimizer* optimizer, const gradstep_setting* options);
+gradstep_status gradstep_update(gradstep_optimizer* optimizer, const char* name,
+                                const DLTensor* grad);
+gradstep_status gradstep_end_step(gradstep_optimizer* optimizer, gradstep_report* report);
+/* Settings: ratio, decay, warmupSteps and warmupNorm. */
+gradstep_status gradstep_set_adaptive_clip(gradstep_optimizer* optimizer,
+                                           const gradstep_setting* settings);
+/* Whether the latest step was skipped, or left this tensor alone. */
+gradstep_status gradstep_skipped(const gradstep_optimizer* optimizer, const char* name,
+                                 int32_t* skipped);
 /* Of one gradient, in the latest step. */
 gradstep_status gradstep_grad_norm(const gradstep_optimizer* optimizer, const char* name,
                                    double* norm);

@@ -19,13 +19,6 @@ struct Groups {
   std::vector<Algorithm> algorithms;
   /// Tied weights are here once.
   std::vector<Listed> parameters;
-
-  /// With these groups, which are named by their numbers, and as yet no parameters.
-  Optimizer makeCore(const OptimizerOptions& options) const {
-    Optimizer core(Sgd{}, options);
-    for (size_t g = 0; g < algorithms.size(); ++g) core.addGroup(std::to_string(g), algorithms[g]);
-    return core;
-  }
 };
 
 /// Lends parameters, their state and their gradients to an Optimizer. It holds only addresses, and
@@ -34,31 +27,71 @@ class Engine {
  public:
   explicit Engine(const OptimizerOptions& options) : options_(options), core_(Sgd{}, options) {}
 
-  const OptimizerOptions& options() const { return options_; }
+  /// With these groups, which are named by their numbers, and as yet no parameters.
+  Optimizer makeCore(std::span<const Algorithm> groups) const {
+    Optimizer core(Sgd{}, options_);
+    if (clip_) core.setAdaptiveClip(*clip_);
+    for (size_t g = 0; g < groups.size(); ++g) core.addGroup(std::to_string(g), groups[g]);
+    return core;
+  }
+
+  void setClip(const AdaptiveClip& clip) {
+    Optimizer(Sgd{}).setAdaptiveClip(clip);  // which checks it
+    clip_ = clip;
+    outline_.clear();
+  }
 
   StepReport step(const Groups& groups, StateMap& states, const StepOptions& asked) {
-    const bool isCurrent = outlineOf(groups, states) == outline_;
-    if (!isCurrent || !takesGradients(groups)) rebuild(groups, states, isCurrent);
-    for (size_t g = 0; g < groups.algorithms.size(); ++g)
-      core_.setSettings(std::to_string(g), groups.algorithms[g]);
+    const bool keepsIdle = isCurrent(groups, states);
+    if (!keepsIdle || !takesGradients(groups)) rebuild(groups, states, keepsIdle);
+    configure(groups);
     std::vector<at::Tensor> inUse;
     std::unordered_set<const void*> seen;
-    for (Member& member : members_) {
-      if (member.count != nullptr && *member.count != member.steps)
-        core_.setStepCount(member.name, member.steps = *member.count);
-      bindGradient(member, groups.parameters[member.place].parameter, seen, inUse);
-    }
+    for (auto& [place, member] : members_)
+      bindGradient(member, groups.parameters[place].parameter, seen, inUse);
     StepReport report = core_.step(asked);
-    const bool mayBeSkipped = asked.maxGradNorm || asked.lossScale || asked.gradNorm;
-    const bool isCaptured = device_.isGpu() && gpuMemory().capturing(device_);
-    // Only a table's count is worth waiting for a GPU.
-    const bool asks =
-        !isCaptured && (!device_.isGpu() || std::any_of(members_.begin(), members_.end(),
-                                                        std::mem_fn(&Member::isTable)));
-    everCaptured_ = everCaptured_ || isCaptured;
-    countsMayDiffer_ = countsMayDiffer_ || isCaptured || (mayBeSkipped && !asks);
-    if (asked.normOnly || (mayBeSkipped && asks && report.skipped())) return report;
-    for (Member& member : members_) finish(member, groups.parameters[member.place].parameter);
+    noteSkips(asked.maxGradNorm || asked.lossScale || asked.gradNorm);
+    if (asked.normOnly) return report;
+    for (auto& [place, member] : members_) finish(member, groups.parameters[place].parameter);
+    return report;
+  }
+
+  // The same, tensor by tensor.
+
+  void beginStep(const Groups& groups, StateMap& states) {
+    if (!isCurrent(groups, states)) startAfresh(groups, states);
+  }
+
+  void update(const Groups& groups, StateMap& states, size_t place) {
+    const at::Tensor& parameter = groups.parameters[place].parameter;
+    // Other hooks may have moved the parameter or its state since the step began.
+    if (const auto found = members_.find(place);
+        found != members_.end() && (found->second.gradLayout != parameter.grad().layout() ||
+                                    !isCurrent(found->second, parameter, states))) {
+      endStep();
+      startAfresh(groups, states);
+    }
+    if (!members_.contains(place)) add(groups, place, parameter.grad().layout(), states);
+    if (!core_.isStepping()) {
+      configure(groups);
+      core_.beginStep();
+    }
+    Member& member = members_.at(place);
+    std::vector<at::Tensor> inUse;
+    std::unordered_set<const void*> seen;
+    bindGradient(member, parameter, seen, inUse);
+    core_.update(member.name);
+    core_.dropGrad(member.name);
+    noteSkips(false);
+    finish(member, parameter);
+  }
+
+  StepReport endStep() {
+    if (!core_.isStepping()) core_.beginStep();
+    StepReport report = core_.endStep();
+    for (const auto& [place, member] : members_) {
+      if (member.isTable) core_.setStepCount(member.name, member.steps);
+    }
     return report;
   }
 
@@ -66,9 +99,10 @@ class Engine {
   /// state() should be.
   int64_t trueCount(const ParamState& state, int64_t shown) const {
     if (!countsMayDiffer_) return shown;
-    const auto found = std::find_if(members_.begin(), members_.end(),
-                                    [&](const Member& each) { return each.state == &state; });
-    return found != members_.end() && found->steps == shown ? core_.stepCount(found->name) : shown;
+    for (const auto& [place, member] : members_) {
+      if (member.state == &state && member.steps == shown) return core_.stepCount(member.name);
+    }
+    return shown;
   }
 
   /// Frees the state of parameters that are in no group, and watches the others.
@@ -86,11 +120,14 @@ class Engine {
   static constexpr const char* kTraining = "training_values";
 
  private:
+  /// Numbers that change whenever anything that was lent does.
+  using Outline = std::vector<int64_t>;
+
   struct Member {
-    /// In Groups::parameters.
-    size_t place;
     std::string name;
     Axes axes;
+    /// That of its latest gradient.
+    at::Layout gradLayout;
     bool isTable;
     /// What is stepped in the parameter's place, if that does not lie as is needed.
     at::Tensor copy;
@@ -98,54 +135,67 @@ class Engine {
     int64_t steps;
     const ParamState* state = nullptr;
     int64_t* count = nullptr;
+    Outline outline{};
   };
 
-  /// Numbers that change whenever anything that was lent does.
-  std::vector<int64_t> outlineOf(const Groups& groups, const StateMap& states) const {
-    std::vector<int64_t> outline;
-    const auto addAddress = [&](const void* address) {
-      outline.push_back(reinterpret_cast<intptr_t>(address));
-    };
+  static int64_t numberOf(const void* address) { return reinterpret_cast<intptr_t>(address); }
+
+  static Outline outlineOf(const Groups& groups) {
+    Outline outline;
+    for (const Algorithm& algorithm : groups.algorithms) {
+      outline.push_back(numberOf(&algorithm.declaration()));
+      for (const State& state : algorithm.declaration().states)
+        outline.push_back(needs(algorithm, state) ? 1 : 0);
+    }
+    for (const auto& [parameter, group] : groups.parameters)
+      outline.insert(outline.end(),
+                     {numberOf(parameter.unsafeGetTensorImpl()), static_cast<int64_t>(group)});
+    return outline;
+  }
+
+  /// The result lasts until the next call.
+  const Outline& outlineOf(const at::Tensor& parameter, const StateMap& states) {
+    Outline& outline = latestOutline_;
     const auto addTensor = [&](std::string_view key, const at::Tensor& tensor) {
       outline.insert(outline.end(), {static_cast<int64_t>(std::hash<std::string_view>{}(key)),
                                      static_cast<int64_t>(tensor.scalar_type())});
       if (!tensor.has_storage()) return;
-      addAddress(tensor.storage().data());
-      outline.push_back(tensor.storage_offset());
+      outline.insert(outline.end(), {numberOf(tensor.storage().data()), tensor.storage_offset()});
       outline.insert(outline.end(), tensor.sizes().begin(), tensor.sizes().end());
       outline.insert(outline.end(), tensor.strides().begin(), tensor.strides().end());
     };
-    for (const Algorithm& algorithm : groups.algorithms) {
-      addAddress(&algorithm.declaration());
-      for (const State& state : algorithm.declaration().states)
-        outline.push_back(needs(algorithm, state) ? 1 : 0);
-    }
-    for (const auto& [parameter, group] : groups.parameters) {
-      addAddress(parameter.unsafeGetTensorImpl());
-      outline.push_back(static_cast<int64_t>(group));
-    }
-    for (const Member& member : members_) {
-      if (member.place >= groups.parameters.size()) break;
-      const at::Tensor& parameter = groups.parameters[member.place].parameter;
-      addTensor("", parameter);
-      const auto found = states.find(parameter.unsafeGetTensorImpl());
-      if (found == states.end() || !found->second) continue;
-      addAddress(found->second.get());
-      addAddress(visitTensors(*found->second, addTensor));
-    }
+    outline.clear();
+    addTensor("", parameter);
+    const auto found = states.find(parameter.unsafeGetTensorImpl());
+    if (found == states.end() || !found->second) return outline;
+    const int64_t* const count = visitTensors(*found->second, addTensor);
+    outline.insert(outline.end(), {numberOf(found->second.get()), numberOf(count)});
     return outline;
+  }
+
+  bool isCurrent(const Member& member, const at::Tensor& parameter, const StateMap& states) {
+    return outlineOf(parameter, states) == member.outline;
+  }
+
+  bool isCurrent(const Groups& groups, const StateMap& states) {
+    return outlineOf(groups) == outline_ &&
+           std::all_of(members_.begin(), members_.end(), [&](const auto& each) {
+             return isCurrent(each.second, groups.parameters[each.first].parameter, states);
+           });
   }
 
   bool takesGradients(const Groups& groups) const {
     for (size_t place = 0; place < groups.parameters.size(); ++place) {
       const at::Tensor& grad = groups.parameters[place].parameter.grad();
-      if (grad.defined() && gradLayouts_[place] != grad.layout()) return false;
+      const auto found = members_.find(place);
+      if (grad.defined() && (found == members_.end() || found->second.gradLayout != grad.layout()))
+        return false;
     }
     return true;
   }
 
-  /// Takes in the parameters that have gradients, and if `keepsIdle` those that it had before.
-  void rebuild(const Groups& groups, StateMap& states, bool keepsIdle) {
+  /// Afterwards there are no members.
+  void startAfresh(const Groups& groups, StateMap& states) {
     for (auto& [key, state] : states) {
       int64_t* const count = state ? visitTensors(*state, [](auto...) {}) : nullptr;
       if (count != nullptr) *count = trueCount(*state, *count);
@@ -154,21 +204,33 @@ class Engine {
     members_.clear();
     countsMayDiffer_ = false;
     if (std::exchange(everCaptured_, false)) captured_.push_back(std::move(core_));
-    core_ = groups.makeCore(options_);
+    core_ = makeCore(groups.algorithms);
     keepOnly(groups, states);
-    if (!keepsIdle) gradLayouts_.assign(groups.parameters.size(), std::nullopt);
-    for (size_t place = 0; place < groups.parameters.size(); ++place) {
-      const at::Tensor& grad = groups.parameters[place].parameter.grad();
-      if (grad.defined()) gradLayouts_[place] = grad.layout();
-      if (gradLayouts_[place]) add(groups, place, states);
-    }
-    outline_ = outlineOf(groups, states);
+    outline_ = outlineOf(groups);
   }
 
-  void add(const Groups& groups, size_t place, StateMap& states) {
+  /// Takes in the parameters that have gradients, and if `keepsIdle` those that it had before.
+  void rebuild(const Groups& groups, StateMap& states, bool keepsIdle) {
+    std::map<size_t, at::Layout> gradLayouts;
+    for (const auto& [place, member] : members_) {
+      if (keepsIdle) gradLayouts[place] = member.gradLayout;
+    }
+    for (size_t place = 0; place < groups.parameters.size(); ++place) {
+      const at::Tensor& grad = groups.parameters[place].parameter.grad();
+      if (grad.defined()) gradLayouts[place] = grad.layout();
+    }
+    startAfresh(groups, states);
+    for (const auto& [place, gradLayout] : gradLayouts) add(groups, place, gradLayout, states);
+  }
+
+  void configure(const Groups& groups) {
+    for (size_t g = 0; g < groups.algorithms.size(); ++g)
+      core_.setSettings(std::to_string(g), groups.algorithms[g]);
+  }
+
+  void add(const Groups& groups, size_t place, at::Layout gradLayout, StateMap& states) {
     const auto& [parameter, group] = groups.parameters[place];
-    const Layout layout(core_, std::to_string(group), parameter,
-                        gradLayouts_[place] == at::kSparse);
+    const Layout layout(core_, std::to_string(group), parameter, gradLayout == at::kSparse);
     Entries entries = Entries::of(states, parameter);
     if (entries.tensors.contains(kTraining))
       fail(kName, {"the parameters hold the weights of eval(); call train() first"});
@@ -177,9 +239,9 @@ class Engine {
     const ParameterOptions options = layout.fit(entries);
     const at::Tensor value = layout.ordered(parameter);
     // Stochastic rounding's noise goes by the name and the count.
-    Member member{place,
-                  std::to_string(place),
+    Member member{std::to_string(place),
                   layout.axes(),
+                  gradLayout,
                   layout.isTable(),
                   isUsable(value) ? at::Tensor() : usable(value),
                   entries.steps};
@@ -200,15 +262,16 @@ class Engine {
       enrol();
     } catch (const OutOfMemory&) {
       if (!value.is_cuda()) throw;
-      at::accelerator::emptyCache();  // Muon's workspace is not libtorch's, whose cache may hold it
-                                      // all
+      // Muon's workspace is not from libtorch's cache, which may hold all memory.
+      at::accelerator::emptyCache();
       enrol();
     }
     core_.setStepCount(member.name, member.steps);
-    members_.push_back(std::move(member));
+    member.outline = outlineOf(parameter, states);
+    members_.emplace(place, std::move(member));
   }
 
-  void bindGradient(const Member& member, const at::Tensor& parameter,
+  void bindGradient(Member& member, const at::Tensor& parameter,
                     std::unordered_set<const void*>& seen, std::vector<at::Tensor>& inUse) {
     // Autograd gives one gradient to tensors that are added together, which the library refuses.
     const auto unshared = [&](const at::Tensor& given) {
@@ -216,6 +279,8 @@ class Engine {
       return matrixOf(inUse.emplace_back(
           seen.insert(numbers.const_data_ptr()).second ? numbers : numbers.clone()));
     };
+    if (member.count != nullptr && *member.count != member.steps)
+      core_.setStepCount(member.name, member.steps = *member.count);
     const at::Tensor& grad = parameter.grad();
     if (!grad.defined()) return core_.dropGrad(member.name);
     if (member.copy.defined()) member.copy.copy_(parameter.permute(member.axes));
@@ -230,6 +295,14 @@ class Engine {
     core_.setSparseGrad(member.name, indices, unshared(rows._values()));
   }
 
+  bool isCaptured() const { return device_.isGpu() && gpuMemory().capturing(device_); }
+
+  void noteSkips(bool mayBeSkipped) {
+    everCaptured_ = everCaptured_ || isCaptured();
+    countsMayDiffer_ =
+        countsMayDiffer_ || everCaptured_ || (device_.isGpu() && (mayBeSkipped || clip_));
+  }
+
   void finish(Member& member, const at::Tensor& parameter) {
     if (!parameter.grad().defined()) {
       // A table counts every step, but libtorch only those with a gradient.
@@ -238,17 +311,21 @@ class Engine {
     }
     if (member.copy.defined()) at::atleast_1d(parameter.permute(member.axes)).copy_(member.copy);
     parameter.unsafeGetTensorImpl()->bump_version();
-    ++member.steps;
+    // Only a table's count is worth waiting for a GPU, since it may be written back.
+    const bool asks = !device_.isGpu() || (member.isTable && countsMayDiffer_ && !isCaptured());
+    member.steps = asks ? core_.stepCount(member.name) : member.steps + 1;
     if (member.count != nullptr) *member.count = member.steps;
   }
 
   OptimizerOptions options_;
   Optimizer core_;
   Device device_;
-  std::vector<Member> members_;
-  std::vector<int64_t> outline_;
-  /// For each parameter, that of its latest gradient. Those that are not members have none.
-  std::vector<std::optional<at::Layout>> gradLayouts_;
+  std::optional<AdaptiveClip> clip_;
+  /// By their places in Groups::parameters.
+  std::map<size_t, Member> members_;
+  /// Of the groups.
+  Outline outline_;
+  Outline latestOutline_;
   /// state() goes by a tensor's address, which these keep from being reused. They keep no elements.
   std::vector<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> watched_;
   bool countsMayDiffer_ = false;

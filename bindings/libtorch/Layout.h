@@ -93,6 +93,7 @@ class Layout {
     };
     const auto isKnown = [&](const auto& entry) {
       return entry.first == kRemainder || entry.first == kOldMaster ||
+             entry.first.starts_with("clip_") ||
              std::any_of(declared_.begin(), declared_.end(),
                          [&](const State& state) { return isOf(entry.first, keyOf(state)); });
     };
@@ -148,7 +149,7 @@ class Layout {
  private:
   static bool lacks(const Entries& entries, const StatePlan& plan) {
     const std::string key = keyOf(*plan.declared);
-    return key != kRemainder && !entries.tensors.contains(key) &&
+    return plan.ofAlgorithm && !entries.tensors.contains(key) &&
            !entries.tensors.contains(key + "_codes");
   }
 

@@ -4,6 +4,7 @@
 
 #include "gradstep/bindings/libtorch/Archive.h"
 #include "gradstep/bindings/libtorch/Averaging.h"
+#include "gradstep/bindings/libtorch/Backward.h"
 
 namespace gradstep {
 
@@ -25,6 +26,25 @@ class TorchOptimizer : public torch::optim::Optimizer {
   TorchOptimizer(const std::vector<at::Tensor>& parameters, const Options& defaults,
                  const gradstep::OptimizerOptions& storage = {})
       : TorchOptimizer(Groups{torch::optim::OptimizerParamGroup(parameters)}, defaults, storage) {}
+
+  // NOLINTBEGIN(bugprone-use-after-move): the base class takes only its own members
+  TorchOptimizer(TorchOptimizer&& other) noexcept
+      : torch::optim::Optimizer(std::move(other)),
+        engine_(std::move(other.engine_)),
+        open_(std::move(other.open_)),
+        onGradient_(std::move(other.onGradient_)) {
+    aimHooks();
+  }
+  // NOLINTEND(bugprone-use-after-move)
+  TorchOptimizer& operator=(TorchOptimizer&& other) noexcept {
+    engine_ = std::move(other.engine_);
+    open_ = std::move(other.open_);
+    onGradient_ = std::move(other.onGradient_);
+    torch::optim::Optimizer::operator=(std::move(other));
+    aimHooks();
+    return *this;
+  }
+  ~TorchOptimizer() override = default;
 
   /// A group's options may be of another type than the defaults. If they are libtorch's, and of the
   /// same type, they are merged with the defaults as by torch::optim.
@@ -50,15 +70,36 @@ class TorchOptimizer : public torch::optim::Optimizer {
   /// A step with fused clipping or unscaling. Use zero_grad(), and not `zeroGrad`.
   StepReport stepWith(const StepOptions& options) {
     if (options.zeroGrad) detail::fail(detail::libtorch::kName, {"call zero_grad() instead"});
+    if (onGradient_) return finishStep(options);
     const at::NoGradGuard notRecording;
     const detail::libtorch::Groups groups = currentGroups();
     const StreamScope scope(streamOf(groups));
     return engine_.step(groups, state_, options);
   }
 
+  /// From now on, backward() steps each parameter and frees its gradient at once. Call step() after
+  /// it as before. `false` goes back to ordinary steps.
+  void stepInBackward(bool on = true) {
+    checkBetweenSteps();
+    if (!on) return onGradient_.reset();
+    if (!onGradient_) onGradient_ = std::make_shared<GradientHook::Function>();
+    aimHooks();
+    for (const auto& [parameter, group] : currentGroups().parameters)
+      GradientHook::set(parameter, onGradient_);
+  }
+
+  /// Clips each parameter's gradient by its own earlier norms, in both kinds of step.
+  void setAdaptiveClip(const AdaptiveClip& clip) {
+    checkBetweenSteps();
+    engine_.setClip(clip);
+  }
+
   /// Puts a schedule-free group's averaged weights in its parameters. Until train(), a step is
   /// refused.
-  void eval() { setEvaluating(true, currentGroups(), state_); }
+  void eval() {
+    checkBetweenSteps();
+    setEvaluating(true, currentGroups(), state_);
+  }
   /// Gives the parameters back their very bits, but keeps what was written since eval().
   void train() { setEvaluating(false, currentGroups(), state_); }
 
@@ -92,6 +133,7 @@ class TorchOptimizer : public torch::optim::Optimizer {
   /// of torch::optim too. One that was saved after eval() leaves the optimizer evaluating.
   void load(torch::serialize::InputArchive& archive) override {
     using namespace detail::libtorch;
+    checkBetweenSteps();
     const at::NoGradGuard notRecording;
     std::vector<SavedGroup> saved = readArchive(archive, param_groups_, algorithmOfAny(defaults()));
     std::vector<std::unique_ptr<torch::optim::OptimizerOptions>> options;
@@ -99,13 +141,13 @@ class TorchOptimizer : public torch::optim::Optimizer {
     std::unordered_set<const void*> seen;
     bool wasEvaluating = false;
     for (size_t g = 0; g < saved.size(); ++g) {
-      const gradstep::Optimizer core(algorithmOf(*options.emplace_back(saved[g].readOptions())),
-                                     engine_.options());
+      const std::array algorithm{algorithmOf(*options.emplace_back(saved[g].readOptions()))};
+      const gradstep::Optimizer core = engine_.makeCore(algorithm);
       for (size_t i = 0; i < saved[g].states.size(); ++i) {
         const at::Tensor& parameter = param_groups_[g].params()[i];
         std::optional<Entries>& entries = saved[g].states[i];
         if (!entries || !seen.insert(parameter.unsafeGetTensorImpl()).second) continue;
-        const Layout layout(core, std::string(kDefaultGroup), parameter, false);
+        const Layout layout(core, "0", parameter, false);
         // Old master weights wait for the first step, by when the model has been loaded too.
         if (layout.check(*entries) && !entries->tensors.contains(Layout::kOldMaster))
           layout.fit(*entries);
@@ -121,6 +163,7 @@ class TorchOptimizer : public torch::optim::Optimizer {
 
  private:
   using AnyOptions = detail::libtorch::AnyOptions;
+  using GradientHook = detail::libtorch::GradientHook;
   using Entries = detail::libtorch::Entries;
 
   template <class Options>
@@ -153,7 +196,60 @@ class TorchOptimizer : public torch::optim::Optimizer {
     return groups;
   }
 
+  void aimHooks() noexcept {
+    if (!onGradient_) return;
+    *onGradient_ = [this](const at::Tensor& parameter) {
+      if (open_ && open_->hasFailed()) endStep();
+      openStep().watchPass();
+      open_->update(engine_, state_, parameter);
+    };
+  }
+
+  detail::libtorch::OpenStep& openStep() {
+    if (open_) return *open_;
+    detail::libtorch::Groups groups = currentGroups();
+    engine_.beginStep(groups, state_);
+    return open_.emplace(std::move(groups));
+  }
+
+  StepReport endStep() {
+    detail::libtorch::OpenStep step = std::move(openStep());
+    open_.reset();
+    return step.end(engine_);
+  }
+
+  /// Steps by the gradients that no hook has seen, and ends the step.
+  StepReport finishStep(const StepOptions& options) {
+    const detail::libtorch::Groups groups = currentGroups();
+    const bool isAsUsed = openStep().hasSettingsOf(groups);
+    for (const auto& [parameter, group] : groups.parameters) {
+      if (parameter.grad().defined()) open_->update(engine_, state_, parameter);
+      GradientHook::set(parameter, onGradient_);
+    }
+    StepReport report = endStep();
+    if (options.maxGradNorm || options.lossScale || options.gradNorm || options.normOnly)
+      detail::fail(detail::libtorch::kName, {"backward() has stepped without these options; call "
+                                             "setAdaptiveClip, or stepInBackward(false)"});
+    if (!isAsUsed)
+      detail::fail(detail::libtorch::kName,
+                   {"options changed after backward() had stepped by them; change them before it"});
+    return report;
+  }
+
+  /// A pass that has failed has stepped some parameters, and the run goes on from there.
+  void checkNotHalfWay() const {
+    if (open_ && !open_->hasFailed())
+      detail::fail(detail::libtorch::kName,
+                   {"backward() has already stepped the parameters; call step() first"});
+  }
+
+  void checkBetweenSteps() {
+    checkNotHalfWay();
+    if (open_) endStep();
+  }
+
   std::optional<Entries> savedOf(const at::Tensor& parameter) const {
+    checkNotHalfWay();
     const auto found = state_.find(parameter.unsafeGetTensorImpl());
     if (found == state_.end() || !found->second) return std::nullopt;
     Entries entries = Entries::of(*found->second);
@@ -162,6 +258,9 @@ class TorchOptimizer : public torch::optim::Optimizer {
   }
 
   detail::libtorch::Engine engine_;
+  std::optional<detail::libtorch::OpenStep> open_;
+  /// Null unless it steps in the backward pass. The hooks watch it.
+  std::shared_ptr<GradientHook::Function> onGradient_;
 };
 
 }  // namespace gradstep

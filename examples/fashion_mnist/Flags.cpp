@@ -32,7 +32,12 @@ std::variant<Flags, int> parseFlags(int argc, char** argv) {
          "--state", [&](const std::string& name) { flags.state = storages.at(name); },
          "How the optimizer's state is stored")
       ->check(CLI::IsMember(storages));
-  app.add_option("--clip", flags.clip, "Largest norm of all gradients together");
+  auto* clip = app.add_option("--clip", flags.clip, "Largest norm of all gradients together");
+  app.add_option("--adaptive-clip", flags.adaptiveClip,
+                 "Largest norm of each gradient, as a multiple of its usual one");
+  app.add_flag("--in-backward", flags.inBackward,
+               "Step each tensor during the backward pass, with one buffer for all gradients")
+      ->excludes(clip);
   auto* average = app.add_option("--average", flags.average,
                                  "Test a moving average of the weights, with this decay");
   app.add_option("--schedule", flags.schedule, "Over all epochs; by default constant")

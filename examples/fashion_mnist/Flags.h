@@ -20,6 +20,8 @@ struct Flags {
   std::string precision = "float";
   gradstep::StateStorage state = gradstep::StateStorage::kDefault;
   std::optional<double> clip;
+  std::optional<double> adaptiveClip;
+  bool inBackward = false;
   std::optional<double> average;
   /// A run that resumes takes these two from its file, unless they are given.
   std::optional<std::string> schedule;

@@ -12,8 +12,8 @@ constexpr size_t kHidden = 256;
 
 Network::Layer::Layer(const std::string& name, size_t inputs, size_t outputs, size_t largestBatch,
                       Device device, uint64_t seed)
-    : weight{name + ".weight", {outputs, inputs, device}, {outputs, inputs, device}, {}},
-      bias{name + ".bias", {1, outputs, device}, {1, outputs, device}, {.shape = {outputs}}},
+    : weight{name + ".weight", {outputs, inputs, device}, {}},
+      bias{name + ".bias", {1, outputs, device}, {.shape = {outputs}}},
       out(largestBatch, outputs, device) {
   const double bound = 1 / std::sqrt(static_cast<double>(inputs));
   weight.value.randomizeUniform(-bound, bound, 2 * seed);
@@ -29,11 +29,14 @@ Network::Matrix Network::Layer::forward(const Matrix& in) const {
 
 void Network::Layer::backward(const Matrix& in, const Matrix& outGrad) {
   weight.grad.mul(outGrad, in, {.transposeA = true});
+  weight.deliver();
   bias.grad.colSums(outGrad);
+  bias.deliver();
 }
 
-Network::Network(Device device, size_t largestBatch, uint64_t seed)
-    : hidden_("fc1", kPixels, kHidden, largestBatch, device, 2 * seed),
+Network::Network(Device device, size_t largestBatch, uint64_t seed, bool inBackward)
+    : inBackward_(inBackward),
+      hidden_("fc1", kPixels, kHidden, largestBatch, device, 2 * seed),
       output_("fc2", kHidden, kClasses, largestBatch, device, 2 * seed + 1),
       hostImages_(largestBatch, kPixels),
       hostTargets_(largestBatch, kClasses),
@@ -93,9 +96,9 @@ double Network::backward(const Dataset& data, std::span<const size_t> batch, dou
   hiddenGrad.mul(outGrad, output_.weight.value);
   hiddenGrad.dotMul(slopes);
 
+  // The weights may change from here on, so the pass must have finished reading them.
   output_.backward(activations, outGrad);
   hidden_.backward(rows(images_), hiddenGrad);
-  for (const auto& narrow : afterBackward_) narrow();
   return loss;
 }
 

@@ -2,6 +2,7 @@
 
 #include <gradstep/gradstep.h>
 
+#include <array>
 #include <functional>
 #include <span>
 
@@ -12,23 +13,38 @@ namespace fashion {
 /// A 784-256-10 network with ReLU and a softmax loss. The same code runs on either device.
 class Network {
  public:
-  Network(gradstep::Device device, size_t largestBatch, uint64_t seed);
+  /// If it steps `inBackward`, all gradients take turns in one buffer.
+  Network(gradstep::Device device, size_t largestBatch, uint64_t seed, bool inBackward);
 
   /// Hands the optimizer the weights and gradients, stored as T. The passes still run in float.
   /// The hidden layer's matrix joins `hiddenGroup`.
   template <class T>
   void addTo(gradstep::Optimizer& optimizer, const std::string& hiddenGroup) {
     hidden_.weight.options.group = hiddenGroup;
-    for (Weights* weights : {&hidden_.weight, &hidden_.bias, &output_.weight, &output_.bias}) {
+    const auto floats = makeGradients<float>();
+    std::array<gradstep::BaseMatrixT<T>, 4> grads;
+    if constexpr (std::is_same_v<T, float>) {
+      grads = floats;
+    } else {
+      grads = makeGradients<T>();
+    }
+    for (size_t i = 0; i < grads.size(); ++i) {
+      Weights* const weights = all()[i];
+      gradstep::BaseMatrixT<T> value;
+      gradstep::BaseMatrixT<T> grad = grads[i];
+      weights->grad = floats[i];
       if constexpr (std::is_same_v<T, float>) {
-        optimizer.add(weights->name, weights->value, weights->grad, weights->options);
+        value = weights->value;
       } else {
-        auto value = weights->value.cast<T>();
-        auto grad = weights->grad.cast<T>();
-        optimizer.add(weights->name, value, grad, weights->options);
+        value = weights->value.cast<T>();
         beforeForward_.emplace_back([weights, value] { weights->value.copyFrom(value); });
-        afterBackward_.emplace_back([weights, grad]() mutable { grad.copyFrom(weights->grad); });
       }
+      inBackward_ ? optimizer.addWithoutGrad(weights->name, value, weights->options)
+                  : optimizer.add(weights->name, value, grad, weights->options);
+      weights->deliver = [this, weights, grad, &optimizer]() mutable {
+        if constexpr (!std::is_same_v<T, float>) grad.copyFrom(weights->grad);
+        if (inBackward_) optimizer.update(weights->name, grad);
+      };
     }
   }
 
@@ -42,8 +58,10 @@ class Network {
   struct Weights {
     std::string name;
     Matrix value;
-    Matrix grad;
     gradstep::ParameterOptions options;
+    Matrix grad{};
+    /// Hands the optimizer the gradient that has just been computed.
+    std::function<void()> deliver{};
   };
 
   /// Laid out and named like PyTorch's Linear.
@@ -58,10 +76,29 @@ class Network {
     Matrix out;
   };
 
+  std::array<Weights*, 4> all() {
+    return {&hidden_.weight, &hidden_.bias, &output_.weight, &output_.bias};
+  }
+
+  template <class T>
+  std::array<gradstep::BaseMatrixT<T>, 4> makeGradients() {
+    const Matrix& largest = hidden_.weight.value;
+    gradstep::BaseMatrixT<T> buffer(1, largest.getElementCnt(), largest.device());
+    std::array<gradstep::BaseMatrixT<T>, 4> grads;
+    for (size_t i = 0; i < grads.size(); ++i) {
+      const Matrix& value = all()[i]->value;
+      if (i > 0 && !inBackward_) buffer = {1, value.getElementCnt(), value.device()};
+      grads[i] = buffer.subMatrix(0, 1, 0, value.getElementCnt())
+                     .reshaped(value.getHeight(), value.getWidth());
+    }
+    return grads;
+  }
+
   /// Returns the log-probabilities, one row per image.
   Matrix forward(const Dataset& data, std::span<const size_t> batch);
   void logSoftmax(Matrix logits) const;
 
+  bool inBackward_;
   Layer hidden_;
   Layer output_;
   gradstep::CpuMatrix hostImages_;
@@ -73,7 +110,6 @@ class Network {
   Matrix exponentials_;
   Matrix perImage_;
   std::vector<std::function<void()>> beforeForward_;
-  std::vector<std::function<void()>> afterBackward_;
 };
 
 }  // namespace fashion

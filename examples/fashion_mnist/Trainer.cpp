@@ -95,7 +95,8 @@ class Run {
         curves_(curves),
         stepsPerEpoch_(static_cast<int64_t>(train.size() / flags.batch)),
         group_(isMixed(flags) ? "hidden" : kDefaultGroup),
-        network_(flags.device == "gpu" ? Device::gpu() : Device::cpu(), flags.batch, flags.seed),
+        network_(flags.device == "gpu" ? Device::gpu() : Device::cpu(), flags.batch, flags.seed,
+                 flags.inBackward),
         optimizer_(
             role.makeOptimizer(isMixed(flags) ? AdamW{} : settingsFor(flags),
                                {flags.precision.ends_with("stochastic") ? Rounding::kStochastic
@@ -110,6 +111,7 @@ class Run {
     }
     if (!flags.resume.empty()) resume();
     if (flags.average) optimizer_.keepAverage(*flags.average);
+    if (flags.adaptiveClip) optimizer_.setAdaptiveClip({.ratio = *flags.adaptiveClip});
     progress_.stepsPerEpoch = stepsPerEpoch_;
     progress_.schedule = flags.schedule.value_or(progress_.schedule);
     progress_.warmup = flags.warmup.value_or(progress_.warmup);
@@ -179,10 +181,11 @@ class Run {
     double recent = 0;
     for (int64_t step = 1; step <= stepsPerEpoch_; ++step) {
       const std::span batch(&order[static_cast<size_t>(step - 1) * flags_.batch + first], count);
+      if (flags_.inBackward) optimizer_.beginStep();
       const double loss = network_.backward(train_, batch, perImage * optimizer_.lossScale());
       if (!std::isfinite(loss))
         throw std::runtime_error("the loss is not finite; try a lower --rate");
-      optimizer_.step({.maxGradNorm = flags_.clip});
+      flags_.inBackward ? optimizer_.endStep() : optimizer_.step({.maxGradNorm = flags_.clip});
       total += loss;
       recent += loss / static_cast<double>(stepsPerDot);
       if (step % stepsPerDot != 0) continue;

@@ -33,6 +33,21 @@ inline constexpr State kLastStep{"lastStep", Per::kRow};
 inline constexpr State kAverage{.name = "average", .start = kNan<double>, .wide = true};
 /// The values that eval() has replaced.
 inline constexpr State kTraining{.name = "training", .wide = true};
+/// The adaptive clip's usual norm, and how many gradients it has seen.
+inline constexpr State kClipNorm{.name = "clip.norm",
+                                 .per = Per::kTensor,
+                                 .nonNegative = true,
+                                 .wide = true,
+                                 .torchName = "clip_norm"};
+inline constexpr State kClipSteps{.name = "clip.steps",
+                                  .per = Per::kTensor,
+                                  .nonNegative = true,
+                                  .wide = true,
+                                  .torchName = "clip_steps"};
+
+constexpr bool isOfClip(const State& state) {
+  return state.name == kClipNorm.name || state.name == kClipSteps.name;
+}
 
 /// A Setting, read and written as a double.
 struct Field {

@@ -13,7 +13,8 @@ Restoration::Restoration(Model& model, const std::filesystem::path& path,
       manifest_(decodeManifest(file_.context(), file_.metadata())),
       reader_(kLoad),
       averageDecay_(manifest_.averageDecay && !options.keepSettings ? manifest_.averageDecay
-                                                                    : model.averaging.decay()) {
+                                                                    : model.averaging.decay()),
+      clip_(manifest_.clip && !options.keepSettings ? manifest_.clip : model.stepping.clip()) {
   expectChecksums(file_);
   if (manifest_.rounding != model.options.rounding) {
     tolerate({"it was saved ", manifest_.rounding == Rounding::kStochastic ? "with" : "without",
@@ -152,6 +153,7 @@ LoadReport Restoration::apply() {
   Parameters& parameters = model_.parameters;
   applyClock();
   model_.averaging.restore(averageDecay_);
+  model_.stepping.restoreClip(clip_);
   model_.notes.swap(manifest_.notes);
   model_.groups.setSchedule(schedule_, common_);
   // First the file's settings, since its tables may owe idle steps to those.

@@ -54,6 +54,7 @@ void Restoration::fitParameter(const Parameter& parameter) {
   Parameter next = parameter;
   next.keepStates(context, algorithm, [&](const State& state) {
     if (&state == &kAverage || &state == &kTraining) return &state == &kAverage && averageDecay_;
+    if (isOfClip(state)) return clip_.has_value();
     const KeptState* const kept = parameter.states().find(state);
     return isSaved(parameter, state) || (kept != nullptr && (!inFile || kept->lent));
   });
@@ -81,8 +82,9 @@ void Restoration::planRun(const Parameter& parameter) {
   for (const KeptState& state : parameter.states().all()) {
     if (state.declared != &kMaster) planState(parameter, state);
   }
-  if (!averageDecay_ && isSaved(parameter, kAverage)) {
-    report_.unused.push_back(stateKey(name, kAverage.name, manifest_.prefix));
+  for (const State* state : {&kAverage, &kClipNorm, &kClipSteps}) {
+    if (parameter.states().has(*state) || !isSaved(parameter, *state)) continue;
+    report_.unused.push_back(stateKey(name, state->name, manifest_.prefix));
     ++explained_;
   }
 }
@@ -93,7 +95,8 @@ void Restoration::planState(const Parameter& parameter, const KeptState& state) 
   if (isSaved(parameter, declared)) {
     const std::string scales = scalesKey(parameter.name(), declared.name, manifest_.prefix);
     reader_.plan(originOf(item, file_.find(scales)), item);
-  } else if (runOf(parameter) != nullptr && declared.onlyWith.empty() && &declared != &kAverage) {
+  } else if (runOf(parameter) != nullptr && declared.onlyWith.empty() && &declared != &kAverage &&
+             !isOfClip(declared)) {
     refuse(
         {"the state ", inQuotes(declared.name), " of ", inQuotes(parameter.name()), " is missing"});
   } else {

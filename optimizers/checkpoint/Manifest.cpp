@@ -37,6 +37,14 @@ JsonWriter encode(const Clock::Scaling& loss) {
       .add("growthInterval", loss.scaler.growthInterval);
 }
 
+JsonWriter encode(const AdaptiveClip& clip) {
+  return JsonWriter()
+      .add("ratio", clip.ratio)
+      .add("decay", clip.decay)
+      .add("warmupSteps", clip.warmupSteps)
+      .add("warmupNorm", clip.warmupNorm);
+}
+
 JsonWriter encode(const Manifest::Group& group) {
   JsonWriter settings;
   for (const auto& [name, value] : group.settings) {
@@ -115,6 +123,13 @@ class Decoder {
     if (has("average")) {
       result.averageDecay = json("average").root().at("decay").get<double>();
       checkScalar(context_, "the average's decay", *result.averageDecay, kFraction);
+    }
+    if (has("adaptiveClip")) {
+      const JsonDocument clip = json("adaptiveClip");
+      const Json& stored = clip.root();
+      result.clip = {stored.at("ratio"), stored.at("decay"),
+                     steps("warmupSteps", stored.at("warmupSteps")), stored.at("warmupNorm")};
+      checkClip(context_, *result.clip);
     }
     forEachIn("groups", [&](const std::string& name, const Json& stored) {
       Manifest::Group& made = result.groups[name] =
@@ -256,6 +271,7 @@ Metadata encodeManifest(const Manifest& manifest) {
   put("prefix", manifest.prefix);
   if (manifest.averageDecay)
     put("average", JsonWriter().add("decay", *manifest.averageDecay).text());
+  if (manifest.clip) put("adaptiveClip", encode(*manifest.clip).text());
   JsonWriter buffers;
   for (const std::string& name : manifest.buffers) buffers.addObject(name, {});
   if (!manifest.buffers.empty()) put("buffers", buffers.text());

@@ -32,6 +32,7 @@ struct Manifest {
   std::string prefix;
   std::optional<double> averageDecay{};
   std::map<std::string, std::string> notes{};
+  std::optional<AdaptiveClip> clip{};
   std::map<std::string, Group> groups{};
   std::map<std::string, Parameter> parameters{};
   std::set<std::string> buffers{};

@@ -68,6 +68,7 @@ class Restoration {
   /// How many of the file's tensors have found their place.
   size_t explained_ = 0;
   std::optional<double> averageDecay_;
+  std::optional<AdaptiveClip> clip_;
   Schedule schedule_;
   Tables::PlacedSchedule common_;
   /// In the model's order.

@@ -26,7 +26,8 @@ Manifest manifestOf(const Model& model, const std::string& prefix) {
                     model.groups.schedule().curve(),
                     prefix,
                     model.averaging.decay(),
-                    model.notes};
+                    model.notes,
+                    model.stepping.clip()};
   for (const Group& group : model.groups) manifest.groups[group.name] = describe(group);
   const std::span records = model.tables.readRecords();
   for (const Parameter& parameter : model.parameters) {

@@ -77,11 +77,11 @@ class Runner {
   void plan() const {
     onAll([&](Worker worker) {
       if (worker.index != 0) return;
-      const Range summed{0, step_.request.takeNorm ? tensors_.size() : 0};
+      const Range summed{0, step_.summedTensors()};
       decide(step_, sum(step_.ofTensors(kGradientNorm), summed));
       for (size_t i = 0; i < step_.groupCount; ++i) setRate(step_, i);
     });
-    forEachTensor({0, tensors_.size()}, [&](size_t index) { countStep(step_, index); });
+    forEachTensor({0, tensors_.size()}, [&](size_t index) { planTensor(step_, index); });
   }
 
  private:
@@ -148,7 +148,8 @@ class Runner {
 class Backend final : public StepBackend {
  public:
   void run(const Step& step) const override {
-    const bool stepsDense = step.purpose != Purpose::kCatchUp && !step.hostTensors.empty();
+    const bool stepsDense =
+        step.hasPasses() && step.purpose != Purpose::kCatchUp && !step.hostTensors.empty();
     size_t elements = stepsDense ? step.hostTensors.back().workAfter() : 0;
     for (const SparseGrad& rows : step.sparse)
       elements += rows.count * step.hostTensors[rows.tensor].value().width;
@@ -160,8 +161,9 @@ class Backend final : public StepBackend {
              [&](Worker worker) { walk(step, Runner(step, threads, &worker)); });
   }
 
-  void copyUnlessSkipped(const Step& step, const View& to, const View& from) const override {
-    if (step.updates()) std::memcpy(to.data, from.data, to.bytes());
+  void copyUnlessSkipped(const Step& step, size_t tensor, const View& to,
+                         const View& from) const override {
+    if (step.updates(step.tensors[tensor])) std::memcpy(to.data, from.data, to.bytes());
   }
 
   size_t sparseChunks() const override { return 64; }
@@ -209,6 +211,8 @@ class Backend final : public StepBackend {
   /// The host's entries are the CPU's own.
   void uploadGradients(Device /*device*/, TensorEntry* /*to*/,
                        std::span<const TensorEntry> /*from*/) const override {}
+  void isolate(Device /*device*/, TensorEntry* /*to*/, const TensorEntry* /*from*/,
+               const Isolation& /*isolation*/) const override {}
 };
 
 }  // namespace

@@ -17,10 +17,10 @@ class CurrentRule {
     const auto& loops = std::get<Loops<T>>(opens_ ? stages.opening : stages.rule);
     absent_ = (~tensor.summary.kept & ((1U << tensor.algorithm->operands) - 1)) >> kFirstState;
     if (loops.update[absent_] == nullptr) absent_ = 0;
-    if (loops_ == &loops && group_ == tensor.group && context_ == context) return;
-    loops.make(rule_, step_.groups[tensor.group].settings, context);
     scale_ = step_.gradScaleOf<T>(tensor);
     rule_.gradFactor = scale_.fine * (needsPrescaling() ? 1 : scale_.coarse);
+    if (loops_ == &loops && group_ == tensor.group && context_ == context) return;
+    loops.make(rule_, step_.groups[tensor.group].settings, context);
     loops_ = &loops;
     group_ = tensor.group;
     context_ = context;

@@ -36,10 +36,10 @@ void ChunkWorker<T>::run(const Chunks& chunks) {
     for (size_t chunk = chunks.range.begin; chunk < chunks.range.end; ++chunk)
       sumNorms(tensor, chunk, norms);
   } else if (chunks.sparse != nullptr) {
-    if (pass_ == Pass::kUpdate && step_.updates()) updateRows(chunks);
+    if (pass_ == Pass::kUpdate && step_.updates(tensor)) updateRows(chunks);
   } else if (pass_ >= Pass::kOpening) {
     map(tensor, tensor.elementsOf(chunks.range));
-  } else if (tensor.hasGrad) {
+  } else if (step_.updates(tensor)) {
     runOnLines(chunks);
   }
 }
@@ -52,7 +52,7 @@ void ChunkWorker<T>::map(const TensorEntry& tensor, Range elements) {
   // Zeroing and averaging follow closely enough to find their operands still in L1.
   const size_t longest = zeroes || averages ? Tiles<T>::kMostElements : elements.size();
   tensor.blocks.forEachRun(elements, longest, [&](Range part) {
-    if (tensor.hasGrad && step_.updates()) runRule(tensor, part);
+    if (step_.updates(tensor)) runRule(tensor, part);
     if (averages) average(tensor, part);
     if (!zeroes) return;
     const Operand& grad = tensor.grad();
@@ -98,7 +98,7 @@ void ChunkWorker<T>::complete(const TensorEntry& tensor, Range tile, Run<T>& run
 
 template <class T>
 void ChunkWorker<T>::average(const TensorEntry& tensor, Range elements) {
-  const MovingAverage<T> move(step_.clock->averageDecay, tensor.hasGrad);
+  const MovingAverage<T> move(step_.clock->averageDecay, step_.updates(tensor));
   tiles_.forEach(tensor, elements, {1U << kValue, 0}, [&](Range tile, Run<T>& run) {
     streamRun(move, run.count, kStreamingLead,
               static_cast<T*>(tensor.average) + (tile.begin - tensor.range.begin),

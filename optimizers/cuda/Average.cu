@@ -15,7 +15,7 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks) averageKernel(con
   const auto& chunk = madeForBlock<Chunk<2>>(step, tensor, size_t{blockIdx.x}, &operands[0]);
   const auto moveIn = [&](auto type) {
     using T = decltype(type);
-    const auto move = [op = MovingAverage<T>(step.clock->averageDecay, tensor.hasGrad)](
+    const auto move = [op = MovingAverage<T>(step.clock->averageDecay, step.updates(tensor))](
                           uint32_t /*index*/, T w, T& average) { op(average, w); };
     chunk.walk<T, 0b10>(false, move);
   };

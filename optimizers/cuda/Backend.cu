@@ -86,19 +86,18 @@ __global__ void __launch_bounds__(kBlockSize)
 /// One block.
 __global__ void __launch_bounds__(kBlockSize) planKernel(const Step step) {
   SumSquares gradients{};
-  if (step.request.takeNorm) {
-    gradients = sumOfRange(step.ofTensors(kGradientNorm), {0, step.tensorCount});
-  }
+  if (step.summedTensors() > 0)
+    gradients = sumOfRange(step.ofTensors(kGradientNorm), {0, step.summedTensors()});
   if (threadIdx.x == 0) decide(step, gradients);
   __syncthreads();
   for (size_t i = threadIdx.x; i < step.groupCount; i += kBlockSize) setRate(step, i);
-  for (size_t i = threadIdx.x; i < step.tensorCount; i += kBlockSize) countStep(step, i);
+  for (size_t i = threadIdx.x; i < step.tensorCount; i += kBlockSize) planTensor(step, i);
 }
 
 __global__ void __launch_bounds__(kBlockSize)
-    copyUnlessSkippedKernel(const Step step, const View to, const View from) {
+    copyUnlessSkippedKernel(const Step step, const size_t tensor, const View to, const View from) {
   const size_t i = threadInGrid();
-  if (i < to.size() && step.updates()) to.store(i, from.load<double>(i));
+  if (i < to.size() && step.updates(step.tensors[tensor])) to.store(i, from.load<double>(i));
 }
 
 /// One thread block per chunk, which takes its share of the tensor's matrices.
@@ -161,12 +160,14 @@ class Backend final : public StepBackend {
   void run(const Step& step) const override {
     walk(step, Runner{step});
     // A graph must be ready for a keepAverage() between its replays.
-    if (step.purpose == Purpose::kStep && (step.averages || gpuMemory().capturing(step.device)))
+    if (step.isPlanned() && step.hasPasses() &&
+        (step.averages || gpuMemory().capturing(step.device)))
       moveAverages(step);
   }
 
-  void copyUnlessSkipped(const Step& step, const View& to, const View& from) const override {
-    launch(step.device, gridFor(to.size()), copyUnlessSkippedKernel, step, to, from);
+  void copyUnlessSkipped(const Step& step, size_t tensor, const View& to,
+                         const View& from) const override {
+    launch(step.device, gridFor(to.size()), copyUnlessSkippedKernel, step, tensor, to, from);
   }
 
   size_t sparseChunks() const override { return kSparseChunks; }
@@ -191,6 +192,11 @@ class Backend final : public StepBackend {
   void uploadGradients(Device device, TensorEntry* to,
                        std::span<const TensorEntry> from) const override {
     cuda::uploadGradients(device, to, from);
+  }
+
+  void isolate(Device device, TensorEntry* to, const TensorEntry* from,
+               const Isolation& isolation) const override {
+    cuda::isolate(device, to, from, isolation);
   }
 };
 

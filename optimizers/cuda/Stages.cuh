@@ -62,8 +62,7 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
     crossingKernel(const Step step, const Batch batch, const Pass pass) {
   const size_t chunk = batch.chunks.begin + blockIdx.x;
   const TensorEntry& tensor = tensorOfChunk(step, batch.tensors, chunk);
-  if (!batch.holds(tensor) || !tensor.hasCrossingLines() || !tensor.hasGrad || !step.updates())
-    return;
+  if (!batch.holds(tensor) || !tensor.hasCrossingLines() || !step.updates(tensor)) return;
   const auto& scaled = madeForBlock<ScaledRule<S, T>>(step, tensor, step.contextOf(tensor));
   const auto advance = [&](T& state, T meanSquare) { scaled.rule.advance(state, meanSquare); };
   double* const sums = step.crossingSums + tensor.firstCrossingSum;
@@ -79,7 +78,7 @@ template <class S, class T>
 __global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
     linesKernel(const Step step, const Batch batch, const Pass pass) {
   const TensorEntry* const tensor = tensorOfBlock(step, batch);
-  if (tensor == nullptr || !step.updates()) return;
+  if (tensor == nullptr || !step.updates(*tensor)) return;
   const size_t chunk = batch.chunks.begin + blockIdx.x;
   const auto& [rule, scale] =
       madeForBlock<ScaledRule<S, T>>(step, *tensor, step.contextOf(*tensor));
@@ -101,7 +100,7 @@ template <class S, class T>
 __global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
     directionKernel(const Step step, const Batch batch) {
   const TensorEntry* const tensor = tensorOfBlock(step, batch);
-  if (tensor == nullptr || !step.updates()) return;
+  if (tensor == nullptr || !step.updates(*tensor)) return;
   const size_t chunk = batch.chunks.begin + blockIdx.x;
   SumSquares values{};
   SumSquares directions{};
@@ -133,7 +132,7 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
   if (tensor == nullptr) return;
   const size_t chunk = batch.chunks.begin + blockIdx.x;
   const bool zeroGrad = step.request.zeroGrad && !kOpening;
-  if (!step.updates()) {
+  if (!step.updates(*tensor)) {
     const Range elements = zeroGrad ? tensor->elementsOf(chunk) : Range{};
 #pragma unroll 1
     for (size_t i = elements.begin + threadIdx.x; i < elements.end; i += kBlockSize)
@@ -191,7 +190,7 @@ __global__ void __launch_bounds__(kBlockSize, std::is_same_v<T, double> ? 1 : kR
     rowsKernel(const Step step, const Batch batch, const __grid_constant__ TableGrads grads) {
   const SparseGrad& sparse = grads.tables[blockIdx.y];
   const TensorEntry& table = step.tensors[sparse.tensor];
-  if (!batch.holds(table) || !step.updates()) return;
+  if (!batch.holds(table) || !step.updates(table)) return;
   const Noise noise = step.noiseOf(table);
   if constexpr (Definition<S>::kSparse == SparseRows::kLazy) {
     const auto& scaled = madeForBlock<ScaledRule<S, T>>(step, table, step.contextOf(table));

@@ -61,7 +61,20 @@ void bind(Device device, TensorEntry* to, std::span<const TensorEntry> from) {
   });
 }
 
+/// It copies on the device, so that a graph's replay follows later changes to the entry.
+__global__ void __launch_bounds__(kBlockSize)
+    isolateKernel(TensorEntry* to, const TensorEntry* from, const Isolation isolation) {
+  for (size_t i = threadIdx.x; i < sizeof(TensorEntry); i += kBlockSize)
+    reinterpret_cast<char*>(to)[i] = reinterpret_cast<const char*>(from)[i];
+  __syncthreads();
+  if (threadIdx.x == 0) isolation.applyTo(*to);
+}
+
 }  // namespace
+
+void isolate(Device device, TensorEntry* to, const TensorEntry* from, const Isolation& isolation) {
+  launch(device, {1}, isolateKernel, to, from, isolation);
+}
 
 void uploadAsync(Device device, void* to, const void* from, size_t bytes) {
   Parcel parcel{bytes, {}};

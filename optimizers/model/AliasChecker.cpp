@@ -92,6 +92,23 @@ void AliasChecker::forEachParameter(FunctionRef<void(const Parameter&)> body) co
   }
 }
 
+void AliasChecker::checkValue(std::string_view function, const Parameter& parameter) const {
+  if (const Parameter* holder = holderOf(viewOf(parameter.value()), &parameter)) {
+    fail(function, {"the value of ", inQuotes(parameter.name()), " overlaps the value or state of ",
+                    inQuotes(holder->name())});
+  }
+}
+
+void AliasChecker::checkOne(std::string_view function, const Parameter& parameter,
+                            const AnyMatrix* grad) const {
+  if (heldChanged_) checkValue(function, parameter);
+  if (grad == nullptr) return;
+  if (const Parameter* table = findGradient(rows_, viewOf(*grad), nullptr)) {
+    fail(function, {"the gradient of ", inQuotes(parameter.name()), " overlaps the gradRows of ",
+                    inQuotes(table->name()), ", which has not been updated yet"});
+  }
+}
+
 void AliasChecker::checkHeld(std::string_view function) {
   held_.rebuild([&](auto insert) {
     forEachParameter([&](const Parameter& parameter) {
@@ -99,10 +116,7 @@ void AliasChecker::checkHeld(std::string_view function) {
     });
   });
   forEachParameter([&](const Parameter& parameter) {
-    if (const Parameter* holder = holderOf(viewOf(parameter.value()), &parameter)) {
-      fail(function, {"the value of ", inQuotes(parameter.name()),
-                      " overlaps the value or state of ", inQuotes(holder->name())});
-    }
+    checkValue(function, parameter);
     if (const Parameter* holder =
             parameter.hasGrad() ? holderOf(viewOf(parameter.grad())) : nullptr) {
       fail(function, {"the gradient of ", inQuotes(parameter.name()),
@@ -125,9 +139,16 @@ void AliasChecker::checkDense(std::string_view function) {
   gradients_.forEachSuspect([&](size_t slot) { checkApart(function, *slots_[slot].parameter); });
 }
 
+void AliasChecker::checkValues(std::string_view function) {
+  if (!heldChanged_) return;
+  checkHeld(function);
+  heldChanged_ = false;
+  denseChanged_ = true;
+}
+
 void AliasChecker::checkGradients(std::string_view function, bool zeroGrad) {
-  if (heldChanged_) checkHeld(function);
-  if (heldChanged_ || denseChanged_) checkDense(function);
+  checkValues(function);
+  if (denseChanged_) checkDense(function);
   for (const size_t slot : moved_) {
     const Parameter* const table = slots_[slot].parameter;
     if (table == nullptr || !table->isSparse() || !table->hasGrad()) continue;
@@ -143,8 +164,8 @@ void AliasChecker::checkGradients(std::string_view function, bool zeroGrad) {
 void AliasChecker::noteStep() {
   for (const size_t slot : moved_) slots_[slot].listedAsMoved = false;
   moved_.clear();
-  rows_.rebuild([](auto /*insert*/) {});
-  heldChanged_ = denseChanged_ = false;
+  forgetRows();
+  denseChanged_ = false;
 }
 
 }  // namespace gradstep::detail

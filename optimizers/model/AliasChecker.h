@@ -35,11 +35,19 @@ class AliasChecker {
   void checkGradients(std::string_view function, bool zeroGrad);
   /// The step that was checked is being taken.
   void noteStep();
+  /// For a step that reads one gradient at a time, and so lets them share memory.
+  void checkValues(std::string_view function);
+  /// What may have changed since then for one tensor, at a cost that the others do not affect.
+  void checkOne(std::string_view function, const Parameter& parameter, const AnyMatrix* grad) const;
+  void forgetRows() {
+    rows_.rebuild([](auto /*insert*/) {});
+  }
 
  private:
   const Parameter* findGradient(const OverlapIndex& index, const View& view,
                                 const Parameter* ignored) const;
   void forEachParameter(FunctionRef<void(const Parameter&)> body) const;
+  void checkValue(std::string_view function, const Parameter& parameter) const;
   void checkHeld(std::string_view function);
   void checkDense(std::string_view function);
   void checkApart(std::string_view function, const Parameter& parameter) const;

@@ -69,6 +69,7 @@ void Averaging::checkTraining(std::string_view function) const {
 }
 
 void Averaging::keep(std::string_view function, double decay) {
+  model_.stepping.checkClosed(function);
   checkScalar(function, "decay", decay, kFraction);
   if (!decay_) {
     Parameters::Changes changes(model_.parameters.begin(), model_.parameters.end());

@@ -12,8 +12,9 @@ void Parameters::noteGradient(const Parameter& parameter) {
   tables_.setGradient(entryOf(parameter), parameter.gradForStep(), parameter.hasGrad());
 }
 
-void Parameters::setGrad(std::string_view function, std::string_view name, const AnyMatrix& grad) {
-  const Parameter& parameter = named(function, name);
+void Parameters::checkGradient(std::string_view function, const Parameter& parameter,
+                               const AnyMatrix& grad) const {
+  const std::string& name = parameter.name();
   if (parameter.isSparse())
     fail(function, {inQuotes(name), " is a sparse table; use setSparseGrad"});
   const View& view = viewOf(grad);
@@ -21,9 +22,15 @@ void Parameters::setGrad(std::string_view function, std::string_view name, const
   checkFloating(function, reads("grad", grad));
   if (view.height != value.height || view.width != value.width)
     fail(function, {"grad is ", shapeOf(view), ", but ", inQuotes(name), " is ", shapeOf(value)});
+  parameter.checkFitsCut(function, view);
+}
+
+void Parameters::setGrad(std::string_view function, std::string_view name, const AnyMatrix& grad) {
+  const Parameter& parameter = named(function, name);
+  const View& view = viewOf(grad);
+  checkGradient(function, parameter, grad);
   const bool stays = parameter.hasGrad() && coincide(view, viewOf(parameter.grad())) &&
                      view.readOnly == parameter.grad().isReadOnly();
-  parameter.checkFitsCut(function, view);
   if (!stays) checkFree(function, "grad", parameter, view);
   mutableOf(parameter).setGrad(grad);
   if (!stays) noteGradient(parameter);
@@ -90,13 +97,16 @@ void Parameters::catchUp(const Parameter& table, RowList* rows) {
   stepBackendOf(step.device).run(step);
 }
 
+void Parameters::prepareProducts() const {
+  if (capacity_.workBytes == 0) return;
+  memoryOf(tables_.device()).scratch(tables_.device());
+  backendOf(tables_.device()).prepareProducts(tables_.device());
+}
+
 void Parameters::prepareStep(std::string_view function, bool zeroGrad) {
   aliases_.checkGradients(function, zeroGrad);
-  const Device device = tables_.device();
-  ranks_.prepare(device);
-  if (capacity_.workBytes == 0) return;
-  memoryOf(device).scratch(device);
-  backendOf(device).prepareProducts(device);
+  ranks_.prepare(tables_.device());
+  prepareProducts();
 }
 
 Step Parameters::beginStep(bool normOnly) {
@@ -107,11 +117,51 @@ Step Parameters::beginStep(bool normOnly) {
       tables_.setGradient(entryOf(*table), table->gradForStep(), table->countsNextStep());
   }
   tables_.beginStep();
+  tables_.sendGradients();
   sparseGrads_.clear();
   for (const Parameter* table : sparse_)
     sparseGrads_.push_back(mutableOf(*table).takeRows(entryOf(*table), normOnly));
   Step step = tables_.step();
   step.sparse = sparseGrads_;
+  return step;
+}
+
+void Parameters::prepareUpdate(std::string_view function, const Parameter& parameter,
+                               const AnyMatrix* grad, bool zeroGrad) {
+  aliases_.checkOne(function, parameter, grad);
+  if (grad != nullptr) {
+    checkGradient(function, parameter, *grad);
+    checkFree(function, "grad", parameter, viewOf(*grad));
+    if (zeroGrad && grad->isReadOnly())
+      fail(function,
+           {"zeroGrad is set, but the gradient of ", inQuotes(parameter.name()), " is read-only"});
+  } else if (parameter.isSparse() && parameter.hasGrad()) {
+    aliases_.checkRowsApart(function, parameter, viewOf(parameter.grad()), &parameter);
+  }
+  if (parameter.algorithm().declaration().wholeMatrix != nullptr) prepareProducts();
+}
+
+Step Parameters::beginUpdate(const Parameter& parameter, const AnyMatrix* grad) {
+  layOut();
+  slots_[parameter.slot()].updatedIn = tables_.calls();
+  const bool hasGrad = parameter.isSparse() ? parameter.countsNextStep() : grad != nullptr;
+  Step step = tables_.stepOf(entryOf(parameter),
+                             grad != nullptr ? viewOf(*grad) : parameter.gradForStep(), hasGrad);
+  sparseGrads_.clear();
+  if (parameter.isSparse()) sparseGrads_.push_back(mutableOf(parameter).takeRows(0, false));
+  step.sparse = sparseGrads_;
+  return step;
+}
+
+Step Parameters::planOnly(Purpose purpose) {
+  layOut();
+  if (purpose == Purpose::kBegin) tables_.beginStep();
+  Step step = tables_.step();
+  step.purpose = purpose;
+  if (purpose == Purpose::kBegin) return step;
+  aliases_.forgetRows();
+  step.groupCount = step.tensorCount = 0;
+  step.hostTensors = {};
   return step;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "gradstep/optimizers/AdaptiveClip.h"
 #include "gradstep/optimizers/LossScaler.h"
 #include "gradstep/utils/detail/Domain.h"
 
@@ -20,6 +21,13 @@ inline void checkScaler(std::string_view function, const LossScaler& scaler) {
   if (scaler.minScale > scaler.initialScale) {
     fail(function, {"minScale ", scaler.minScale, " is above initialScale ", scaler.initialScale});
   }
+}
+
+inline void checkClip(std::string_view function, const AdaptiveClip& clip) {
+  checkScalar(function, "ratio", clip.ratio, kAtLeastOne);
+  checkScalar(function, "decay", clip.decay, kFraction);
+  checkScalar(function, "warmupSteps", static_cast<double>(clip.warmupSteps), kNonNegative);
+  checkScalar(function, "warmupNorm", clip.warmupNorm, kPositive);
 }
 
 inline void checkStepCount(std::string_view function, int64_t steps) {

@@ -1,8 +1,5 @@
 #include "gradstep/optimizers/model/Model.h"
 
-#include "gradstep/optimizers/model/Limits.h"
-#include "gradstep/utils/Threads.h"
-
 namespace gradstep::detail {
 namespace {
 
@@ -47,25 +44,6 @@ Parameters::Changes withNewState(std::string_view function, Parameters& paramete
   return grown;
 }
 
-StepRequest requestFor(std::string_view function, const StepOptions& options, bool hasScaler) {
-  const bool needsNorm = hasScaler || options.maxGradNorm || options.lossScale || options.normOnly;
-  const StepRequest request{.takeNorm = needsNorm && !options.gradNorm,
-                            .useScaler = hasScaler,
-                            .zeroGrad = options.zeroGrad,
-                            .maxGradNorm = options.maxGradNorm.value_or(kInfinity<double>),
-                            .lossScale = options.lossScale.value_or(1),
-                            .knowsNorm = options.gradNorm.has_value(),
-                            .knownNorm = options.gradNorm.value_or(0),
-                            .normOnly = options.normOnly};
-  if (request.knownNorm < 0) fail(function, {"gradNorm is negative: ", request.knownNorm});
-  if (options.normOnly && (options.zeroGrad || options.gradNorm))
-    fail(function, {"normOnly cannot go with zeroGrad or gradNorm"});
-  if (!(request.maxGradNorm >= kAboveZero))
-    fail(function, {"maxGradNorm must be above 0, but is ", request.maxGradNorm});
-  checkScalar(function, "lossScale", request.lossScale, kLossScale);
-  return request;
-}
-
 }  // namespace
 
 Model::Model(const Algorithm& algorithm, const OptimizerOptions& chosen,
@@ -86,8 +64,11 @@ Parameter Model::parameterFor(std::string_view function, std::string_view name,
 
 void Model::add(std::string_view function, std::string_view name, Parameter::Kind kind,
                 const AnyMatrix& value, const AnyMatrix* grad, const ParameterOptions& asked) {
-  parameters.add(function, parameterFor(function, name, kind, value, grad, asked),
-                 averaging.decay().has_value(), asked.state);
+  // The tables would move to that device, and leave the step's plan behind.
+  if (value.device() != tables.device() && parameters.size() == 0) stepping.checkClosed(function);
+  parameters.add(
+      function, parameterFor(function, name, kind, value, grad, asked),
+      [this](const State& state) { return keepsForAll(state); }, asked.state);
 }
 
 void Model::checkReachesTensors(std::string_view function, std::string_view reason,
@@ -126,24 +107,6 @@ void Model::takeSettings(const Group& group, const Algorithm& settings) {
     }
   }
   groups.setSettings(group, settings);
-}
-
-void Model::step(std::string_view function, const StepOptions& asked) {
-  StepRequest request;
-  const OneThread alone(!ranks->allowsThreads());
-  agree(function, [&](Call& call) {
-    averaging.checkTraining(function);
-    request = requestFor(function, asked, tables.hasScaler());
-    parameters.prepareStep(function, asked.zeroGrad);
-    call = {{request.maxGradNorm, request.lossScale, request.takeNorm ? 1.0 : 0.0,
-             request.zeroGrad ? 1.0 : 0.0, request.normOnly ? 1.0 : 0.0,
-             isNan(request.knownNorm) ? kInfinity<double> : request.knownNorm},
-            /*steps=*/true};
-  });
-  Step step = parameters.beginStep(asked.normOnly);
-  step.request = request;
-  step.averages = averaging.decay().has_value();
-  ranks->step(parameters, step);
 }
 
 }  // namespace gradstep::detail

@@ -2,6 +2,7 @@
 
 #include "gradstep/optimizers/model/Averaging.h"
 #include "gradstep/optimizers/model/Parameters.h"
+#include "gradstep/optimizers/model/Stepping.h"
 
 namespace gradstep::detail {
 
@@ -22,10 +23,17 @@ struct Model {
   Groups groups{tables};
   Parameters parameters{tables, groups, *ranks};
   Averaging averaging{*this};
+  Stepping stepping{*this};
   std::map<std::string, std::string> notes;
 
-  /// As Ranks::agree.
+  /// Whether every parameter has that state of the library's.
+  bool keepsForAll(const State& state) const {
+    return &state == &kAverage ? averaging.decay().has_value() : isOfClip(state) && stepping.clip();
+  }
+
+  /// As Ranks::agree. No step may be under way.
   void agree(std::string_view function, FunctionRef<void(Call&)> prepare) const {
+    stepping.checkClosed(function);
     ranks->agree(*this, function, prepare);
   }
 
@@ -44,8 +52,6 @@ struct Model {
   void changeSettings(std::string_view function, const Group& group, const Algorithm& settings);
   /// Does neither, and cannot fail.
   void takeSettings(const Group& group, const Algorithm& settings);
-
-  void step(std::string_view function, const StepOptions& asked);
 };
 
 }  // namespace gradstep::detail

@@ -76,7 +76,7 @@ Tables::Capacity Parameters::capacityWith(const Parameter& parameter) const {
   return needed;
 }
 
-void Parameters::add(std::string_view function, Parameter parameter, bool averaged,
+void Parameters::add(std::string_view function, Parameter parameter, States::Choice also,
                      const StateMatrices& lent) {
   const Device device = parameter.value().device();
   const size_t slot = freeSlots_.empty() ? slots_.size() : freeSlots_.back();
@@ -87,15 +87,13 @@ void Parameters::add(std::string_view function, Parameter parameter, bool averag
     checkUnclaimed(function, inQuotes(name), parameter, viewOf(matrix));
   if (parameter.lentSteps())
     checkUnclaimed(function, "stepCount", parameter, viewOf(*parameter.lentSteps()));
-  if (averaged) parameter.checkAveraging(function);
+  if (also(kAverage)) parameter.checkAveraging(function);
   // So that even the first step can be captured.
   if (parameter.algorithm().declaration().wholeMatrix != nullptr)
     backendOf(device).prepareProducts(device);
   parameter.place(slot);
   ranks_.assign(function, parameter);
-  parameter.keepStates(
-      function, parameter.algorithm(),
-      [averaged](const State& state) { return averaged && &state == &kAverage; }, lent);
+  parameter.keepStates(function, parameter.algorithm(), also, lent);
 
   const Tables::Capacity needed = capacityWith(parameter);
   const int64_t steps = tables_.clock().startingSteps;
@@ -122,7 +120,7 @@ void Parameters::add(std::string_view function, Parameter parameter, bool averag
 
   if (moved) tables_ = std::move(*moved);
   freeSlots_.empty() ? void(slots_.emplace_back()) : freeSlots_.pop_back();
-  slots_[slot].parameter = std::prev(all_.end());
+  slots_[slot] = {std::prev(all_.end())};
   members.push_back(&added);
   if (added.isSparse()) sparse_.push_back(&added);
   aliases_.claim(added);

@@ -31,8 +31,8 @@ class Parameters {
     return byName_.contains(name) || buffers_.entries().contains(name);
   }
 
-  /// Gives it its state, of which `lent` is the caller's.
-  void add(std::string_view function, Parameter parameter, bool averaged,
+  /// Gives it its algorithm's state and what `also` chooses, of which `lent` is the caller's.
+  void add(std::string_view function, Parameter parameter, States::Choice also,
            const StateMatrices& lent);
   void addBuffer(std::string_view function, std::string_view name, const AnyMatrix& matrix,
                  const TensorOptions& options);
@@ -70,10 +70,31 @@ class Parameters {
   /// Counts a step, and unless it only takes the norm uses up the tables' rows.
   Step beginStep(bool normOnly);
 
+  // The same for a step that goes tensor by tensor.
+
+  /// Checks the values, and gets what this thread needs, so that no update allocates.
+  void prepareUpdates(std::string_view function) {
+    aliases_.checkValues(function);
+    prepareProducts();
+  }
+  /// Refuses a gradient that the tensor cannot be given. A table has none but its rows.
+  void prepareUpdate(std::string_view function, const Parameter& parameter, const AnyMatrix* grad,
+                     bool zeroGrad);
+  /// Whether beginUpdate() has been called on it in the latest step.
+  bool isUpdated(const Parameter& parameter) const {
+    return slots_[parameter.slot()].updatedIn == tables_.calls();
+  }
+  /// Without a gradient only its average moves. A table's are the rows that it has been given,
+  /// which even a pass for the norm alone uses up: the next pass gives them again.
+  Step beginUpdate(const Parameter& parameter, const AnyMatrix* grad);
+  /// The step's plan, at its beginning or its end.
+  Step planOnly(Purpose purpose);
+
  private:
   struct Slot {
     std::list<Parameter>::iterator parameter;
     size_t entry = 0;
+    uint64_t updatedIn = 0;
   };
 
   Parameter& mutableOf(const Parameter& parameter) { return *slots_[parameter.slot()].parameter; }
@@ -88,6 +109,9 @@ class Parameters {
   void checkUnclaimed(std::string_view function, std::string_view argument,
                       const Parameter& parameter, const View& view,
                       const Parameter* ignored = nullptr);
+  void checkGradient(std::string_view function, const Parameter& parameter,
+                     const AnyMatrix& grad) const;
+  void prepareProducts() const;
   const Parameter& tableNamed(std::string_view function, std::string_view name) const;
   const Parameter& tableForRows(std::string_view function, std::string_view name,
                                 const AnyMatrix& rows, const AnyMatrix& gradRows) const;

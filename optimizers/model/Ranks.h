@@ -31,6 +31,8 @@ class Ranks {
   virtual void assign(std::string_view /*function*/, Parameter& /*parameter*/) {}
   virtual void noteAdded(const Parameter& /*parameter*/) {}
   virtual void noteRemoved(const Parameter& /*parameter*/) {}
+  /// Refuses a step that goes tensor by tensor, if it cannot take one.
+  virtual void checkCanUpdate(std::string_view /*function*/) const {}
   /// Gets what step() and shareReplaced() need on that device, so that they allocate nothing.
   virtual void prepare(Device /*device*/) {}
 

@@ -107,6 +107,8 @@ void States::bind(TensorEntry& entry) const {
   entry.shape = outline_.shape;
   entry.cut = outline_.cut;
   entry.average = dataOf(kAverage);
+  entry.clipNorm = static_cast<double*>(dataOf(kClipNorm));
+  entry.clipSteps = static_cast<double*>(dataOf(kClipSteps));
   entry.lastStep = static_cast<int64_t*>(dataOf(kLastStep));
   const size_t lineOperands = entry.algorithm->lineOperands;
   size_t operand = kFirstState;
@@ -159,23 +161,28 @@ std::vector<KeptState> States::plan(const Algorithm& algorithm, Choice also) con
   }
   if (outline_.sparse && declaration.sparse != SparseRows::kLazy)
     add(kLastStep, {1, outline_.extent.height}, ElementType::kInt64);
+  for (const State* state : {&kClipNorm, &kClipSteps}) {
+    if (also(*state)) add(*state, {1, 1}, ElementType::kDouble);
+  }
   if (also(kAverage)) add(kAverage, outline_.ofState(), wide);
   if (also(kTraining)) add(kTraining, outline_.ofState(), outline_.type);
   return states;
 }
 
-std::vector<StatePlan> States::planFor(const Algorithm& algorithm) const {
+std::vector<StatePlan> States::planFor(const Algorithm& algorithm, Choice also) const {
   const Declaration& declaration = algorithm.declaration();
   const Cut::Crossing crossing = outline_.cut.crossing;
   std::vector<StatePlan> plans;
-  for (const KeptState& state : plan(algorithm, [](const State& /*other*/) { return false; })) {
+  for (const KeptState& state : plan(algorithm, also)) {
     const Per per = state.declared->per;
     plans.push_back(
         {state.declared, state.matrix.elementType(), state.matrix.getElementCnt(),
          state.scales.getWidth(), startOf(algorithm, *state.declared),
          state.name() == declaration.evalState ? declaration.evalWeight(algorithm.data()) : 0,
          per == Per::kTensor || (per == Per::kRow && crossing == Cut::Crossing::kRows) ||
-             (per == Per::kColumn && crossing == Cut::Crossing::kColumns)});
+             (per == Per::kColumn && crossing == Cut::Crossing::kColumns),
+         countIf(declaration.states, [&](const State& each) { return &each == state.declared; }) >
+             0});
   }
   return plans;
 }

@@ -81,7 +81,7 @@ class States {
   /// Points the entry to the state.
   void bind(TensorEntry& entry) const;
 
-  std::vector<StatePlan> planFor(const Algorithm& algorithm) const;
+  std::vector<StatePlan> planFor(const Algorithm& algorithm, Choice also) const;
 
   /// Keeps what the algorithm's settings need, and of all other state what `also` chooses. What is
   /// missing is taken from `lent`, or else created.

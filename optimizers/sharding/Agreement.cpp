@@ -11,7 +11,8 @@ namespace {
 /// What the ranks must agree on, as a message names it.
 constexpr std::array kTopics{
     "which function to call",
-    "a group's algorithm, settings or schedule, the loss scaler or the averaging",
+    "a group's algorithm, settings or schedule, the loss scaler, the adaptive clip or the "
+    "averaging",
     "the tensors' names, order, shapes, types or options",
     "which tensors have gradients, or of what types",
     "the step counts or the loss scale",
@@ -81,6 +82,8 @@ std::array<uint64_t, kTopics.size()> hashesOf(const Model& model, std::span<cons
   mix(settings, model.options.rounding, clock.seed, model.tables.hasScaler(), scaler.growthFactor,
       scaler.backoffFactor, scaler.growthInterval, scaler.minScale,
       model.averaging.decay().value_or(-1), model.averaging.isEvaluating());
+  mix(settings, model.stepping.clip().has_value(), clock.clip.ratio, clock.clip.decay,
+      clock.clip.warmupSteps, clock.clip.warmupNorm);
   for (const Group& group : model.groups) mixGroup(settings, group, model.groups.scheduleOf(group));
   mix(counts, clock.steps, clock.startingSteps, clock.loss.goodSteps, clock.loss.scale);
   const std::span records = model.tables.readRecords();

@@ -24,6 +24,9 @@ class ShardedRanks final : public Ranks, private Peers {
   void assign(std::string_view function, Parameter& parameter) override;
   void noteAdded(const Parameter& parameter) override;
   void noteRemoved(const Parameter& parameter) override;
+  void checkCanUpdate(std::string_view function) const override {
+    fail(function, {"a ShardedOptimizer averages all gradients at once; call step"});
+  }
   void prepare(Device device) override { transport_->prepare(device); }
 
   void together(FunctionRef<void()> work) override { transport_->together(work, {}); }

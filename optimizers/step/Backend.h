@@ -31,8 +31,9 @@ class StepBackend {
 
   /// Has walk() take it through the step's passes.
   virtual void run(const Step& step) const = 0;
-  /// Copies between contiguous views of one size and type.
-  virtual void copyUnlessSkipped(const Step& step, const View& to, const View& from) const = 0;
+  /// Copies between contiguous views of one size and type, if the step updates that tensor.
+  virtual void copyUnlessSkipped(const Step& step, size_t tensor, const View& to,
+                                 const View& from) const = 0;
   /// How many chunks a sparse tensor's rows are spread over.
   virtual size_t sparseChunks() const = 0;
 
@@ -48,6 +49,9 @@ class StepBackend {
   /// Gives entries on the device the gradients of their copies on the host, in stream order.
   virtual void uploadGradients(Device device, TensorEntry* to,
                                std::span<const TensorEntry> from) const = 0;
+  /// Does to a copy of an entry on the device what has been done on the host, in stream order.
+  virtual void isolate(Device device, TensorEntry* to, const TensorEntry* from,
+                       const Isolation& isolation) const = 0;
 
   static constexpr size_t kMostUploadBytes = 1536;
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "gradstep/matrix/detail/SumSquares.h"
+#include "gradstep/optimizers/AdaptiveClip.h"
 #include "gradstep/optimizers/LossScaler.h"
 #include "gradstep/optimizers/Schedule.h"
 #include "gradstep/optimizers/algorithm/Declaration.h"
@@ -31,21 +32,28 @@ struct Clock {
   Scaling loss{};
   uint64_t seed = 0;
   double averageDecay = 0;
+  AdaptiveClip clip{};
   uint64_t latestCall = 0;
   bool badRows = false;     ///< set by a GPU that met a row index out of range
   bool evaluating = false;  ///< only a graph's replay can start a step then, and it is skipped
 };
 
-/// What was decided at the start of one step.
+/// What was decided at the start of one step, and what has been found since.
 struct Plan {
   uint64_t call = 0;
   double gradNorm = 0;
   /// The loss scale, which the reported norms are divided by; NaN if none are taken.
   double divisor = 1;
-  /// Unscales and clips.
-  WideScale<double> gradScale{};
+  /// Unscales, and clips by the norm of all gradients.
+  double gradScale = 1;
+  /// Of the gradients so far, as they were given.
+  SumSquares gradients{};
+  /// Whether it is skipped for another reason than its gradients' norm.
+  bool refused = false;
   bool skipped = false;
   bool badRows = false;
+  /// Whether the tensor that is being updated by itself has such rows.
+  bool latestHasBadRows = false;
 };
 
 struct GroupEntry {
@@ -88,6 +96,10 @@ struct TensorRecord {
   int64_t age = 0;
   double gradNorm = kNan<double>;
   double factor = 0;
+  /// Unscales and clips its gradient.
+  WideScale<double> gradScale{};
+  /// Whether the latest step passed over it, though not over the others.
+  bool leftAlone = false;
 };
 
 /// How a tensor's elements, in row order, make up rows and columns: as `count` matrices.
@@ -163,6 +175,8 @@ struct TensorEntry {
   void* average = nullptr;      ///< of `range`, in the arithmetic type, if one is kept
   int64_t* lastStep = nullptr;  ///< the tensor's age when each row was last touched, or 0
   float* lentSteps = nullptr;   ///< the step count, if it lives in the caller's memory
+  double* clipNorm = nullptr;   ///< these two are kept under an adaptive clip
+  double* clipSteps = nullptr;
   size_t firstCrossingSum = 0;  ///< its place in Step::crossingSums
 
   GRADSTEP_HD const View& value() const { return operands[kValue].view; }
@@ -198,6 +212,23 @@ struct TensorEntry {
 
   /// A fixed charge stands for the cost of starting on a tensor.
   size_t workAfter() const { return workBefore + (hasDenseWork() ? range.size() : 0) + 128; }
+};
+
+/// Turns a copy of a tensor's entry into the only one of a step, with another gradient.
+struct Isolation {
+  View grad;
+  bool hasGrad;
+  /// The start of the workspace, and which operand lies there if the tensor is stacked.
+  void* workspace;
+  size_t workOperand;
+
+  GRADSTEP_HD void applyTo(TensorEntry& tensor) const {
+    tensor.chunks = {0, tensor.chunks.size()};
+    tensor.workBefore = tensor.firstCrossingSum = 0;
+    tensor.hasGrad = hasGrad;
+    tensor.operands[kGrad].view = grad;
+    if (tensor.stack != 0) tensor.operands[workOperand].view.data = workspace;
+  }
 };
 
 }  // namespace gradstep::detail

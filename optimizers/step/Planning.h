@@ -17,26 +17,59 @@ GRADSTEP_HD inline void adjust(Clock::Scaling& loss, bool overflowed) {
   }
 }
 
+GRADSTEP_HD inline double normOfAll(const Step& step) {
+  return step.request.knowsNorm ? step.request.knownNorm
+                                : step.plan->gradients.norm() / step.plan->divisor;
+}
+
 /// Decides whether the step is taken, and with what scale on the gradients.
-GRADSTEP_HD inline void decide(const Step& step, const SumSquares& gradients) {
+GRADSTEP_HD inline void beginPlan(const Step& step, const SumSquares& gradients) {
   const StepRequest& request = step.request;
   Clock& clock = *step.clock;
-  const bool badRows = clock.badRows;
   const double lossScale = request.lossScale * (request.useScaler ? clock.loss.scale : 1);
-  const double divisor = request.takeNorm && !badRows ? lossScale : kNan<double>;
-  const double norm = request.knowsNorm ? request.knownNorm : gradients.norm() / divisor;
-  const bool refused = badRows || clock.evaluating || request.normOnly;
-  const bool skipped = refused || ((request.takeNorm || request.knowsNorm) && !isFinite(norm));
-  const double clip = norm > request.maxGradNorm ? request.maxGradNorm / norm : 1;
-
-  *step.plan = {step.call, norm,   divisor, WideScale<double>::of(clip / lossScale),
-                skipped,   badRows};
+  Plan& plan =
+      *step.plan = {.call = step.call,
+                    .divisor = request.takeNorm && !clock.badRows ? lossScale : kNan<double>,
+                    .gradients = gradients,
+                    .refused = clock.badRows || clock.evaluating || request.normOnly,
+                    .badRows = clock.badRows};
+  const double norm = normOfAll(step);
+  plan.gradScale = (norm > request.maxGradNorm ? request.maxGradNorm / norm : 1) / lossScale;
+  plan.skipped = plan.refused || (request.skipsWhole && !isFinite(norm));
   clock.latestCall = step.call;
-  clock.badRows = false;
-  if (request.useScaler && !refused) adjust(clock.loss, skipped);
-  if (skipped) return;
+  if (plan.skipped) return;
   ++clock.steps;
   clock.startingSteps = 0;
+}
+
+/// The part of the plan that one thread makes.
+GRADSTEP_HD inline void decide(const Step& step, const SumSquares& gradients) {
+  Plan& plan = *step.plan;
+  if (step.purpose == Purpose::kStep || step.purpose == Purpose::kBegin) beginPlan(step, gradients);
+  if (step.purpose == Purpose::kTensor) {
+    plan.gradients.add(gradients);
+    plan.latestHasBadRows = step.clock->badRows;
+    plan.badRows = plan.badRows || step.clock->badRows;
+  }
+  if (step.purpose == Purpose::kStep || step.purpose == Purpose::kEnd) {
+    plan.gradNorm = normOfAll(step);
+    if (step.request.useScaler && !plan.refused) adjust(step.clock->loss, !isFinite(plan.gradNorm));
+  }
+  step.clock->badRows = false;
+}
+
+/// Returns the factor on a gradient of that norm, and moves its tensor's usual norm.
+GRADSTEP_HD inline double clipAdaptively(const AdaptiveClip& clip, double norm, double& usual,
+                                         double& seen) {
+  if (norm == 0) return 1;
+  const bool isFirst = seen == 0 || usual == 0;
+  const bool warmsUp = ++seen <= static_cast<double>(clip.warmupSteps);
+  const double limit = warmsUp ? clip.warmupNorm : isFirst ? norm : clip.ratio * usual;
+  const double clipped = atMost(norm, limit);
+  usual = isFirst   ? clipped
+          : warmsUp ? atMost(usual, clipped)
+                    : clip.decay * usual + (1 - clip.decay) * clipped;
+  return clipped / norm;
 }
 
 GRADSTEP_HD inline void setRate(const Step& step, size_t index) {
@@ -45,13 +78,24 @@ GRADSTEP_HD inline void setRate(const Step& step, size_t index) {
   group.rate = group.settings.learningRate * group.schedule.curve.at(before, group.schedule.table);
 }
 
-GRADSTEP_HD inline void countStep(const Step& step, size_t index) {
+/// Decides whether one tensor is stepped, and with what scale on its gradient, and counts its step.
+GRADSTEP_HD inline void planTensor(const Step& step, size_t index) {
   const TensorEntry& tensor = step.tensors[index];
+  const Plan& plan = *step.plan;
   TensorRecord& record = step.records[tensor.slot];
-  record.gradNorm = step.request.takeNorm
-                        ? step.ofTensors(kGradientNorm)[index].norm() / step.plan->divisor
-                        : kNan<double>;
-  if (!tensor.hasGrad || step.plan->skipped) return;
+  const double norm =
+      index < step.summedTensors() ? step.ofTensors(kGradientNorm)[index].norm() : 0;
+  record.gradNorm = norm / plan.divisor;
+  record.leftAlone =
+      plan.latestHasBadRows ||
+      (step.request.takeNorm && !isFinite(plan.divisor > 0 ? record.gradNorm : norm));
+  if (step.purpose == Purpose::kBegin || !step.updates(tensor)) return;
+
+  const bool clips = step.request.takeNorm && tensor.clipNorm != nullptr;
+  const double clip = clips ? clipAdaptively(step.clock->clip, norm * plan.gradScale,
+                                             *tensor.clipNorm, *tensor.clipSteps)
+                            : 1;
+  record.gradScale = WideScale<double>::of(clip * plan.gradScale);
   float* const lent = tensor.lentSteps;
   record.steps = (lent != nullptr ? stepsShownBy(*lent, record.steps) : record.steps) + 1;
   if (lent != nullptr) *lent = static_cast<float>(record.steps);

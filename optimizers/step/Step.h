@@ -25,6 +25,8 @@ struct StepRequest {
   bool knowsNorm = false;
   double knownNorm = 0;
   bool normOnly = false;
+  /// Whether a norm that is not finite skips the whole step, and not just the tensors at fault.
+  bool skipsWhole = false;
 };
 
 /// The tensors of one algorithm and arithmetic type, which one kernel serves. Those of other
@@ -62,6 +64,9 @@ struct Batch {
 
 enum class Purpose {
   kStep,     ///< Optimizer::step
+  kBegin,    ///< the same in three parts: its plan,
+  kTensor,   ///< the passes of one tensor,
+  kEnd,      ///< and what follows from the norm of all
   kSingle,   ///< an *Apply function, whose plan the host has made
   kCatchUp,  ///< a table's rule makes up the idle steps of some rows
 };
@@ -134,8 +139,21 @@ struct Step {
     return (normsIn(pass, tensor) & norm) != 0 && tensor.range.size() > 0 ? tensor.chunks : Range{};
   }
 
+  GRADSTEP_HD bool isPlanned() const { return purpose <= Purpose::kEnd; }
+  GRADSTEP_HD bool hasPasses() const {
+    return purpose != Purpose::kBegin && purpose != Purpose::kEnd;
+  }
+  /// How many tensors' gradients have been summed for the plan.
+  GRADSTEP_HD size_t summedTensors() const {
+    return request.takeNorm && hasPasses() ? tensorCount : 0;
+  }
+
   /// Whether rules run. If not, the passes after the plan only zero the gradients, if asked to.
-  GRADSTEP_HD bool updates() const { return purpose != Purpose::kStep || !plan->skipped; }
+  GRADSTEP_HD bool updates() const { return !isPlanned() || !plan->skipped; }
+  /// The same for one tensor.
+  GRADSTEP_HD bool updates(const TensorEntry& tensor) const {
+    return !isPlanned() || (!plan->skipped && tensor.hasGrad && !records[tensor.slot].leftAlone);
+  }
 
   GRADSTEP_HD StepContext contextOf(const TensorEntry& tensor) const {
     const GroupEntry& group = groups[tensor.group];
@@ -152,7 +170,7 @@ struct Step {
   /// Unscales and clips the tensor's gradient, and negates it if its group maximizes.
   template <class T>
   GRADSTEP_HD WideScale<T> gradScaleOf(const TensorEntry& tensor) const {
-    WideScale<T> scale = plan->gradScale.as<T>();
+    WideScale<T> scale = records[tensor.slot].gradScale.as<T>();
     if (groups[tensor.group].settings.maximize) scale.coarse = -scale.coarse;
     return scale;
   }
@@ -201,7 +219,7 @@ template <class S, size_t... kScalar>
 GRADSTEP_HD void setFactor(const Step& step, size_t index,
                            std::index_sequence<kScalar...> /*all*/) {
   const TensorEntry& tensor = step.tensors[index];
-  if (!step.updates() || !tensor.hasGrad) return;
+  if (!step.updates(tensor)) return;
   const auto norm = [&](NormSet which) {
     return (Definition<S>::kNorms & which) != 0 ? step.ofTensors(which)[index].norm()
                                                 : kNan<double>;
@@ -211,8 +229,8 @@ GRADSTEP_HD void setFactor(const Step& step, size_t index,
     return rowView(tensor.scalars[k], 1, isDouble ? ElementType::kDouble : ElementType::kFloat,
                    step.device);
   };
-  const TensorNorms norms{step.plan->gradScale(norm(kGradientNorm)), norm(kValueNorm),
-                          norm(kDirectionNorm),
+  const TensorNorms norms{step.records[tensor.slot].gradScale(norm(kGradientNorm)),
+                          norm(kValueNorm), norm(kDirectionNorm),
                           std::sqrt(static_cast<double>(tensor.wholeCount()))};
   [[maybe_unused]] double scalars[kMostStates]{stored(kScalar).template load<double>(0)...};
   const StepContext context = step.contextOf(tensor);

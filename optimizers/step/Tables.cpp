@@ -9,6 +9,7 @@ namespace gradstep::detail {
 Tables::Tables(std::string_view function, Device device)
     : clock_(Buffer<Clock>::of(function, device, 1)),
       plans_(Buffer<Plan>::of(function, device, kPlansKept)),
+      isolated_(Buffer<TensorEntry>::of(function, device, device.isGpu() ? 1 : 0)),
       arrays_{Buffer<GroupEntry>(device), Buffer<TensorEntry>(device), Buffer<TensorRecord>(device),
               Buffer<SumSquares>(device), Buffer<SumSquares>(device),  Buffer<double>(device)} {}
 
@@ -175,8 +176,7 @@ std::shared_ptr<const Plan> Tables::latestPlan() const {
   return {plans_.block(), plans_.data() + calls_ % kPlansKept};
 }
 
-void Tables::beginStep() {
-  ++calls_;
+void Tables::sendGradients() {
   if (std::exchange(workChanged_, false)) {
     const std::span all = hostTensors();
     for (size_t i = 1; i < all.size(); ++i) all[i].workBefore = all[i - 1].workAfter();
@@ -189,6 +189,30 @@ void Tables::beginStep() {
   stepBackendOf(device()).uploadGradients(device(), arrays_.tensors.data() + stale.begin,
                                           hostTensors().subspan(stale.begin, stale.size()));
   rebound_ = {};
+}
+
+Step Tables::stepOf(size_t tensor, const View& grad, bool hasGrad) {
+  TensorEntry& entry = hostIsolated_ = hostTensors()[tensor];
+  const Isolation isolation{grad, hasGrad, arrays_.workspace.data(), entry.algorithm->operands - 1};
+  isolation.applyTo(entry);
+  entry.summarize();
+  stepBackendOf(device()).isolate(device(), isolated_.data(), arrays_.tensors.data() + tensor,
+                                  isolation);
+  isolatedBatch_ = Batch::of(entry, 0);
+
+  Step step = this->step();
+  step.purpose = Purpose::kTensor;
+  step.passes = entry.algorithm->passes;
+  step.norms = entry.norms;
+  step.groupCount = 0;  // their rates have been set
+  step.tensors = device().isGpu() ? isolated_.data() : &entry;
+  step.tensorCount = 1;
+  step.chunkCount = entry.chunks.end;
+  step.crossingSumCount = crossingSumsOf(entry);
+  step.hostTensors = {&entry, 1};
+  step.batches = {&isolatedBatch_, 1};
+  step.stacks = step.batches.first(entry.stack != 0 ? 1 : 0);
+  return step;
 }
 
 Step Tables::step() const {

@@ -56,6 +56,7 @@ class Tables {
   void setHasScaler(bool has) { hasScaler_ = has; }
   bool hasScaler() const { return hasScaler_; }
   void setAverageDecay(double decay) { uploadAsync(clock_.data()->averageDecay, decay); }
+  void setClip(const AdaptiveClip& clip) { uploadAsync(clock_.data()->clip, clip); }
   void setEvaluating(bool now) { uploadAsync(clock_.data()->evaluating, now); }
   void setSteps(size_t slot, int64_t steps) {
     uploadAsync(arrays_.records.data()[slot].steps, steps);
@@ -89,10 +90,15 @@ class Tables {
   /// Where the latest one's plan is, on the device.
   std::shared_ptr<const Plan> latestPlan() const;
 
-  /// Counts a step, and brings its gradients up to date on the device.
-  void beginStep();
+  /// Counts a step.
+  void beginStep() { ++calls_; }
+  /// Brings the entries' gradients up to date on the device.
+  void sendGradients();
   /// The tables' part of a step.
   Step step() const;
+  /// The same for one tensor with that gradient, at a cost that the other tensors do not affect. It
+  /// holds until the next such call.
+  Step stepOf(size_t tensor, const View& grad, bool hasGrad);
 
  private:
   struct Arrays {
@@ -122,6 +128,10 @@ class Tables {
 
   Buffer<Clock> clock_;
   Buffer<Plan> plans_;
+  /// The one entry of stepOf(), on the device and on the host, and its batch.
+  Buffer<TensorEntry> isolated_;
+  TensorEntry hostIsolated_;
+  Batch isolatedBatch_{};
   Arrays arrays_;
   /// One for each group, to keep its factors alive.
   std::vector<Buffer<double>> scheduleTables_;

@@ -44,7 +44,8 @@ void walk(const Step& step, const Runner& runner) {
   };
 
   if (step.purpose == Purpose::kCatchUp) return run(Pass::kUpdate, {step.batches.front().tensors});
-  if (step.purpose == Purpose::kStep) {
+  if (!step.hasPasses()) return runner.plan();
+  if (step.isPlanned()) {
     run(Pass::kSumGradients, {{0, step.tensorCount}});
     runner.plan();
     if (step.request.normOnly) return;

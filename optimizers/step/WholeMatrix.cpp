@@ -53,7 +53,9 @@ void transformWhole(const Step& step, const TensorEntry& first, std::span<const 
   forEachLine([](const View& state, const View& copy) { copyElements(copy, state); });
   first.algorithm->wholeMatrix->transform(step.hostGroups[first.group].bytes, parts, count);
   forEachLine([&](const View& state, const View& copy) {
-    stepBackendOf(step.device).copyUnlessSkipped(step, state, copy);
+    stepBackendOf(step.device)
+        .copyUnlessSkipped(step, static_cast<size_t>(&first - step.hostTensors.data()), state,
+                           copy);
   });
 }
 
@@ -121,9 +123,10 @@ void bindWorkspace(TensorEntry& tensor, void* workspace, size_t place) {
 bool needsTransform(const Step& step, const Batch& stack) {
   // The host cannot ask a GPU whether the step is skipped. So there the transform runs regardless,
   // but on the workspace alone, and the device decides whether to keep what it made.
-  const auto hasGrad = [&](const TensorEntry& each) { return stack.holds(each) && each.hasGrad; };
-  return (step.device.isGpu() || step.updates()) &&
-         countIf(step.hostTensors.subspan(stack.tensors.begin, stack.tensors.size()), hasGrad) > 0;
+  const auto hasGrad = [&](const TensorEntry& each) {
+    return stack.holds(each) && each.hasGrad && (step.device.isGpu() || step.updates(each));
+  };
+  return countIf(step.hostTensors.subspan(stack.tensors.begin, stack.tensors.size()), hasGrad) > 0;
 }
 
 }  // namespace gradstep::detail

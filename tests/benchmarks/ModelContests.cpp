@@ -84,6 +84,15 @@ void addModelContests(const Setting& setting) {
     if (!device.isGpu()) addPeerFrontEnd(contest, *work);
     return contest;
   });
+  addContest(setting, "model/adamw/gpt2-by-tensor", [=] {
+    const Work work = make(AdamW{}, gpt2Small());
+    const auto byTensor = [work, names = work->optimizer.parameterNames()] {
+      work->optimizer.beginStep();
+      for (size_t i = names.size(); i-- > 0;) work->optimizer.update(names[i], work->grads[i]);
+      work->optimizer.endStep();
+    };
+    return Contest{{{"gradstep", byTensor}, {"one step", [work] { work->optimizer.step(); }}}};
+  });
   addContest(setting, "peer/adamw/1M", [=] { return stepContest(make(AdamW{}, {1 << 20}), 20); });
   addContest(setting, "peer/adamw/1000x1K",
              [=] { return stepContest(make(AdamW{}, std::vector<size_t>(1000, 1024)), 20); });

@@ -490,6 +490,55 @@ TEST_P(Libtorch, AGroupThatChangesItsAlgorithmStartsAfresh) {
   EXPECT_EQ(optimizer.stateBytes(), 2 * sizeof(float));
 }
 
+TEST_P(Libtorch, StepsInTheBackwardPassAsTorchOptimDoesAfterIt) {
+  Net ours(device, true), theirs(device, true);
+  const auto options = optim::AdagradOptions(0.1).lr_decay(0.1);
+  TorchOptimizer first(ours.parameters(), options);
+  first.stepInBackward();
+  TorchOptimizer mine = std::move(first);
+  optim::Adagrad reference(theirs.parameters(), options);
+  optim::StepLR mySchedule(mine, 2, 0.5), theirSchedule(reference, 2, 0.5);
+  for (int step = 0; step < 9; ++step) {
+    for (Net* net : {&ours, &theirs}) net->conv->bias.requires_grad_(step >= 3);
+    if (step == 7) mine.stepInBackward(false);
+    mine.zero_grad();
+    ours.backward(step);
+    EXPECT_EQ(ours.head->weight.grad().defined(), step >= 7);
+    mine.step();
+    theirs.fit(reference, step, step);
+    mySchedule.step();
+    theirSchedule.step();
+    ASSERT_TRUE(alike(ours, theirs, 1e-11)) << "step " << step;
+  }
+}
+
+TEST_P(Libtorch, InTheBackwardPassItClipsRefusesMisuseAndOutlivesAFailure) {
+  const torch::Tensor a = withGradient({1}), b = withGradient({1});
+  TorchOptimizer optimizer({a, b}, optim::SGDOptions(1));
+  optimizer.zero_grad();
+  optimizer.setAdaptiveClip({});
+  optimizer.stepInBackward();
+  const auto backward = [&](bool fails) {
+    const torch::Tensor early = 3 * a;
+    if (fails)
+      early.register_hook([](const torch::Tensor&) { throw std::runtime_error("failed"); });
+    (early + 0.5 * b).sum().backward();
+  };
+  EXPECT_ANY_THROW(backward(true));
+  backward(false);
+  std::stringstream archive;
+  EXPECT_TRUE(refuses([&] { torch::save(optimizer, archive); }, "call step() first"));
+  EXPECT_NEAR(optimizer.stepWith({}).gradNorm(), std::hypot(3, 0.5), 1e-6);
+  EXPECT_EQ(std::pair(a.item<float>(), b.item<float>()), std::pair(-1.0F, -1.0F));
+
+  backward(false);
+  EXPECT_TRUE(refuses([&] { backward(false); }, "second gradient"));
+  optimizer.zero_grad();
+  optimizer.param_groups()[0].options().set_lr(2);
+  EXPECT_TRUE(refuses([&] { optimizer.step(); }, "options changed"));
+  EXPECT_EQ(std::pair(a.item<float>(), b.item<float>()), std::pair(-2.0F, -1.5F));
+}
+
 TEST_P(Libtorch, AmsgradLeavesATablesIdleRowsAlone) {
   const torch::Tensor table = withGradient({2, 1});
   TorchOptimizer optimizer({table}, optim::AdamOptions(0.1).amsgrad(true));

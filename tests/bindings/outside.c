@@ -314,6 +314,27 @@ static void aPartOfATensorIsSteppedInPlannedState(void) {
   gradstep_destroy(optimizer);
 }
 
+static void tensorsAreSteppedOneByOneThroughOneBuffer(void) {
+  float a[] = {0}, b[] = {0}, g[] = {4};
+  const DLTensor first = floats(a, 1, SIZES(1)), second = floats(b, 1, SIZES(1)),
+                 grad = floats(g, 1, SIZES(1));
+  gradstep_optimizer* optimizer = made("sgd", LIST({"learningRate", 1}));
+  gradstep_report report;
+  int32_t skipped = 0;
+  OK(gradstep_add(optimizer, "a", &first, NULL, NULL, NULL));
+  OK(gradstep_add(optimizer, "b", &second, NULL, NULL, NULL));
+  OK(gradstep_set_adaptive_clip(optimizer, LIST({"warmupNorm", 0.5})));
+  OK(gradstep_begin_step(optimizer, NULL));
+  OK(gradstep_update(optimizer, "a", &grad));
+  REFUSED(gradstep_update(optimizer, "a", &grad), "already");
+  g[0] = NAN;
+  OK(gradstep_update(optimizer, "b", &grad));
+  OK(gradstep_end_step(optimizer, &report));
+  OK(gradstep_skipped(optimizer, "b", &skipped));
+  CHECK(a[0] == -0.5F && b[0] == 0 && skipped && !report.skipped && isnan(report.grad_norm));
+  gradstep_destroy(optimizer);
+}
+
 int main(int argc, char** argv) {
   CHECK(argc == 2);
   everyAlgorithmStepsDownhillByName();
@@ -324,6 +345,7 @@ int main(int argc, char** argv) {
   stateLivesInTheCallersArray();
   remaindersAreAnArrayOfTheirOwn();
   aPartOfATensorIsSteppedInPlannedState();
+  tensorsAreSteppedOneByOneThroughOneBuffer();
   filesFollowATensorsStrides(argv[1]);
   normsGoAlongAnAxisOfAMatrixWithGaps();
   mistakesAreNamed();

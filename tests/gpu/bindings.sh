@@ -13,7 +13,7 @@ c++ -std=c++20 -DGRADSTEP_TEST_DATA="\"$GRADSTEP_TEST_DATA\"" -I include \
 compiler=$!
 
 failed=0
-python3 -m pytest -q bindings/python/test_{drop_ins,beyond_pytorch,state,trainers,fsdp}.py -k "$device" || failed=1
+python3 -m pytest -q bindings/python/test_{drop_ins,beyond_pytorch,state,trainers,fsdp,backward}.py -k "$device" || failed=1
 # PyTorch's own cases need expecttest too.
 python3 -m pytest -q bindings/python/test_optim_db.py -k "$device and float32" || failed=1
 wait $compiler && ./libtorch_tests --gtest_brief=1 || failed=1

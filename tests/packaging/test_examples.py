@@ -68,6 +68,13 @@ class Trainer(unittest.TestCase):
         self.assertGreater(min(results), 80)
         self.assertEqual(len((self.work / "curves.csv").read_text().splitlines()), 1 + 24 * 24)
 
+    def test_stepping_in_backward_ends_with_the_same_file(self):
+        self.write_small_plain_files()
+        for flags in (("--adaptive-clip", 1.05), ("--precision", "bfloat16", "--state", "8-bit", "--optimizer", "lamb")):
+            for name, more in (("whole", ()), ("by-tensor", ("--in-backward",))):
+                self.accuracies("--data", self.work, "--checkpoint", self.work / name, *flags, *more)
+            self.assertEqual((self.work / "whole").read_bytes(), (self.work / "by-tensor").read_bytes())
+
     def test_a_resumed_run_ends_with_the_same_file(self):
         self.write_small_plain_files()
         runs = [("--precision", name) for name in ("float", "bfloat16", "bfloat16-stochastic", "float16")]

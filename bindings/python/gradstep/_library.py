@@ -69,6 +69,7 @@ class StatePlan(ctypes.Structure):
         ("non_negative", c_int32),
         ("optional", c_int32),
         ("replicated", c_int32),
+        ("of_algorithm", c_int32),
     )
 
 

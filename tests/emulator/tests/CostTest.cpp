@@ -59,6 +59,24 @@ TEST(GpuCosts, AStepTakesAFixedFewLaunchesAndNeverWaits) {
   }
 }
 
+TEST(GpuCosts, AnUpdateNeverWaitsAndTakesNoMoreLaunchesBesideOtherTensors) {
+  for (const size_t tensors : {size_t{1}, size_t{40}}) {
+    Optimizer optimizer(AdamW{});
+    optimizer.setAdaptiveClip({});
+    for (size_t i = 0; i < tensors; ++i)
+      optimizer.addWithoutGrad(std::to_string(i), P::zeros(1, 9));
+    const BaseMatrix grad = P::filled(1, 9, 1);
+    // One each to begin and to end. The update's entry, its norm in two stages, its plan and its
+    // rule.
+    EXPECT_EQ(launchesWithoutWaiting([&] {
+                optimizer.beginStep();
+                optimizer.update("0", grad);
+                optimizer.endStep();
+              }),
+              2U + 5U);
+  }
+}
+
 TEST(GpuCosts, MuonLaunchesForEachShapeAndNotEachMatrixAndUsesTensorCores) {
   const auto costOf = [](size_t layers, const Muon& settings) {
     Optimizer optimizer(AdamW{});

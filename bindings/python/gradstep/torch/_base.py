@@ -1,5 +1,6 @@
 """What makes a torch.optim.Optimizer step through gradstep."""
 
+import math
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -9,9 +10,10 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT, StateDict
 
-from gradstep._library import Error
+from gradstep._library import Error, Report
 from gradstep.torch._averaging import EVAL_WEIGHT, TRAINING, leave_eval
-from gradstep.torch._core import Core, Group, storage_options
+from gradstep.torch._backward import InBackward
+from gradstep.torch._core import Core, Group, clip_options, storage_options
 from gradstep.torch._distributed import local, norm_over_zero_ranks, sharding_of
 from gradstep.torch._layout import Layout, for_pytorch
 from gradstep.torch._names import settings_of
@@ -33,6 +35,9 @@ class Base(torch.optim.Optimizer):
         seed: of stochastic rounding's noise.
         max_grad_norm: clips all gradients to this 2-norm inside the step, and leaves them
             unchanged. A step whose norm is not finite is skipped.
+        adaptive_clip: clips each parameter's gradient to this multiple of its usual norm, and leaves
+            the parameter alone if that gradient is not finite. It may also be a dict with any of
+            ratio, decay, warmup_steps and warmup_norm.
     """
 
     #: Of the latest step, before clipping. None if it took no norm.
@@ -41,6 +46,7 @@ class Base(torch.optim.Optimizer):
     _counts_steps: ClassVar[bool] = True
     _keywords: Mapping[str, Any] = {}
     _skips_in_a_row = 0
+    _backward: InBackward | None = None
 
     def __init__(
         self,
@@ -50,13 +56,19 @@ class Base(torch.optim.Optimizer):
         rounding: Rounding = "master-copy",
         seed: int = 0,
         max_grad_norm: float | None = None,
+        adaptive_clip: float | Mapping[str, float] | None = None,
         **kwargs: Any,
     ) -> None:
         if rounding not in ("master-copy", "stochastic"):
             raise Error(f"rounding must be 'master-copy' or 'stochastic', but is {rounding!r}")
         self.max_grad_norm = max_grad_norm
-        self._keywords = {"max_grad_norm": max_grad_norm, "rounding": rounding, "seed": seed}
-        self._options = storage_options(state_storage)
+        self._keywords = {
+            "max_grad_norm": max_grad_norm,
+            "rounding": rounding,
+            "seed": seed,
+            "adaptive_clip": adaptive_clip,
+        }
+        self._options = storage_options(state_storage) | clip_options(adaptive_clip)
         self._options |= {"stochastic": rounding == "stochastic", "seed": seed % 2**53}
         self._stepper = Stepper(self._options)
         self._stepper.widen_norm = norm_over_zero_ranks()
@@ -117,7 +129,13 @@ class Base(torch.optim.Optimizer):
             with torch.inference_mode(False), torch.no_grad():
                 layout = Layout(cores.of(param), group, param)
                 fitted[param] = own = layout.fitted(entries, group.counts_steps, set())
-            known = {"step", TRAINING, *(array.key for array in layout.arrays)}
+            known = {
+                "step",
+                TRAINING,
+                "clip_norm",
+                "clip_steps",
+                *(array.key for array in layout.arrays),
+            }
             strangers = [key for key in own.keys() - known if isinstance(own[key], Tensor)]
             if (missing := layout.missing(entries)) and strangers:
                 raise Error(f"the state has {sorted(strangers)}, but lacks {list(missing)}")
@@ -147,28 +165,61 @@ class Base(torch.optim.Optimizer):
     @overload
     def step(self, closure: Callable[[], _Loss]) -> _Loss: ...
     def step(self, closure: Callable[[], _Loss] | None = None) -> _Loss | None:
-        if any(group.get(EVAL_WEIGHT) for group in self.param_groups):
-            raise Error("the parameters hold the weights of eval(); call train() first")
+        self._check_training()
         loss = None
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
 
+        self._note(
+            self._backward.finish(self)
+            if self._backward and self._backward.is_on
+            else self._step_whole()
+        )
+        return loss
+
+    def _check_training(self) -> None:
+        if any(group.get(EVAL_WEIGHT) for group in self.param_groups):
+            raise Error("the parameters hold the weights of eval(); call train() first")
+
+    def _step_whole(self) -> Report | None:
         options = {} if self.max_grad_norm is None else {"maxGradNorm": float(self.max_grad_norm)}
         # A GradScaler sets these two, where it leaves its work to the optimizer.
         if getattr(self, "found_inf", None):
-            return loss
+            return None
         if (scale := getattr(self, "grad_scale", None)) is not None:
             options["lossScale"] = float(scale)
-        report = self._stepper.step(self._groups(), self.state, options, self._takes_sparse)
-        self.grad_norm = None if report is None else report.grad_norm
-        self._skips_in_a_row = self._skips_in_a_row + 1 if report and report.skipped else 0
+        return self._stepper.step(self._groups(), self.state, options, self._takes_sparse)
+
+    def _note(self, report: Report | None) -> None:
+        self.grad_norm = norm = None if report is None else report.grad_norm
+        self._skips_in_a_row = 0 if math.isfinite(norm or 0) else self._skips_in_a_row + 1
         if self._skips_in_a_row == _SKIPS_TO_WARN:
-            message = (
-                f"gradstep has skipped {_SKIPS_TO_WARN} steps in a row: the gradients' norm is"
-            )
-            warnings.warn(f"{message} {self.grad_norm}", RuntimeWarning, stacklevel=2)
-        return loss
+            what = "steps" if report and report.skipped else "updates of a parameter"
+            message = f"gradstep has skipped {_SKIPS_TO_WARN} {what} in a row: the norm is {norm}"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+    def step_in_backward(self, on: bool = True) -> None:
+        """From now on, backward() steps each parameter and frees its gradient at once.
+
+        Call step() after it as before. `step_in_backward(False)` goes back to ordinary steps.
+        """
+        self._check_between_steps("step_in_backward()")
+        if self._backward is None:
+            self._backward = InBackward(self)
+        self._backward.switch(self, on)
+
+    def _check_between_steps(self, call: str) -> None:
+        if self._backward is not None:
+            self._backward.check_closed(call)
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        self._check_between_steps("zero_grad()")
+        super().zero_grad(set_to_none)
+
+    def state_dict(self) -> StateDict:
+        self._check_between_steps("state_dict()")
+        return super().state_dict()
 
     def torch_state_dict(self) -> StateDict:
         """A state_dict() that torch.optim's class loads: 8-bit state becomes floats on the CPU, and
@@ -187,6 +238,7 @@ class Base(torch.optim.Optimizer):
         State that was saved after eval() goes with the weights of eval(), and so leaves the
         optimizer evaluating.
         """
+        self._check_between_steps("load_state_dict()")
         # Hooks just around PyTorch's own work hide the state from its casts.
         hidden: StateDict = {}
         old_groups, old_state = self.param_groups, self.state
@@ -230,6 +282,7 @@ class Base(torch.optim.Optimizer):
                 group[EVAL_WEIGHT] = 0.0
 
     def __getstate__(self) -> dict[str, Any]:
+        self._check_between_steps("copying")
         own = {
             "_options",
             "_keywords",

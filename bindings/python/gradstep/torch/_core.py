@@ -11,9 +11,21 @@ from torch import Tensor
 
 from gradstep._library import Error, StatePlan, call, library, setting_list
 from gradstep.torch._distributed import Sharding, team_of
+from gradstep.torch._names import camel_case
 from gradstep.torch._tensors import outline, use_current_stream
 
 _STATE_BITS = {"float": 32, "bfloat16": 16, "8-bit": 8}
+#: It starts the names of an optimizer's options that are the adaptive clip's settings.
+CLIP = "clip."
+
+
+def clip_options(adaptive_clip: float | Mapping[str, float] | None) -> dict[str, float]:
+    if adaptive_clip is None:
+        return {}
+    given = adaptive_clip if isinstance(adaptive_clip, Mapping) else {"ratio": adaptive_clip}
+    if isinstance(adaptive_clip, bool) or not given:
+        raise Error(f"adaptive_clip must be a ratio such as 1.05, but is {adaptive_clip!r}")
+    return {CLIP + camel_case(key): float(value) for key, value in given.items()}
 
 
 def storage_options(state_storage: str | None) -> dict[str, float]:
@@ -56,8 +68,14 @@ class Core:
         self._team = sharding and team_of(sharding, self._failures)
         self._handle = c_void_p()
         team = self._team and byref(self._team)
+        clip = {key.removeprefix(CLIP): options[key] for key in options if key.startswith(CLIP)}
+        options = {key: options[key] for key in options if not key.startswith(CLIP)}
         call("create_in_team", b"sgd", None, setting_list(options), team, byref(self._handle))
         weakref.finalize(self, library().gradstep_destroy, self._handle).atexit = False
+        #: Whether each step takes the gradients' norm, for an adaptive clip.
+        self.clips = bool(clip)
+        if clip:
+            self.call("set_adaptive_clip", setting_list(clip))
         self._settings: dict[bytes, Mapping[str, float]] = {}
         self._plans: dict[object, list[StatePlan]] = {}
 

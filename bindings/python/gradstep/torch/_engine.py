@@ -16,7 +16,7 @@ from torch import Tensor
 from gradstep._library import Report, setting_list
 from gradstep.torch._core import Core, Group
 from gradstep.torch._distributed import is_distributed, local, signals_deferred
-from gradstep.torch._gradients import Gradients, Member
+from gradstep.torch._gradients import Gradients, Member, laid_out, set_rows
 from gradstep.torch._layout import STEP, Entries, Layout
 from gradstep.torch._survey import hints_for, survey
 from gradstep.torch._tensors import addresses_of, as_real, describe, is_usable, usable
@@ -37,8 +37,7 @@ class Engine:
         self.places: list[int] = []
         self._dense: list[Member] = []
         self._tables: list[Member] = []
-        #: What is stepped in the place of parameters that do not lie as is needed.
-        self._copies: list[tuple[Member, Tensor]] = []
+        self._copied: list[Member] = []
         self._counts: list[Tensor] = []  # of parameters whose state has no "step"
         self._distributed = False
         # Each lent tensor's parameter, by its index in `places`, and its key.
@@ -47,12 +46,15 @@ class Engine:
         self._lent: object = None
         self._hints: Any = None
 
-    def add(self, place: int, group: Group, layout: Layout, entries: Entries, begun: bool) -> None:
+    def add(
+        self, place: int, group: Group, layout: Layout, entries: Entries, begun: bool
+    ) -> Member:
         """`begun` says whether it has been stepped before, for state that has no count."""
+        value = layout.like_value.ordered(layout.value)
+        copy = None if is_usable(value) else (value := usable(value))
+        keys = [each.key for each in (STEP, *layout.arrays) if each.key in entries]
         # Stochastic rounding's noise goes by the name, which so repeats after a resume.
-        member = Member(place, b"%d" % place, layout.like_value)
-        if not is_usable(value := layout.like_value.ordered(layout.value)):
-            self._copies.append((member, value := usable(value)))
+        member = Member(place, b"%d" % place, layout.like_value, layout.is_table, keys, copy)
         if (count := entries.get(STEP.key)) is None:
             self._counts.append(count := value.new_full((), begun, dtype=STEP.dtype))
         arrays = [describe(each.lent(entries[each.key])) for each in layout.arrays]
@@ -64,12 +66,13 @@ class Engine:
         except torch.OutOfMemoryError:
             torch.cuda.empty_cache()  # Muon's workspace is not from PyTorch's cache
             self.core.call("add_with_state", *value_part, *state_part)
-        keys = [each.key for each in (STEP, *layout.arrays) if each.key in entries]
         self._distributed |= any(is_distributed(entries[key]) for key in keys)
         self._owners += [len(self.places)] * len(keys)
         self._keys += keys
         self.places.append(place)
         (self._tables if layout.is_table else self._dense).append(member)
+        self._copied += [member] * (copy is not None)
+        return member
 
     def _find(self, model: Model) -> object:
         # map() keeps the loops out of Python.
@@ -84,6 +87,7 @@ class Engine:
 
     def seal(self, model: Model) -> None:
         """Notes where everything lies, once all members have been added."""
+        self._hints = None
         self._lent = self._find(model)
 
     def is_current(self, model: Model) -> bool:
@@ -96,17 +100,30 @@ class Engine:
     def step(self, model: Model, options: Mapping[str, float], reports: bool) -> Report | None:
         """A report waits for a GPU."""
         report = Report() if reports else None
-        copies = [
-            (copy, member.like_value.ordered(as_real(model.values[member.place])))
-            for member, copy in self._copies
-            if model.grads[member.place] is not None
+        stepped = (each for each in self._copied if model.grads[each.place] is not None)
+        copies = [(each, model.values[each.place]) for each in stepped]
+        self._run(copies, "step", setting_list(options), report and byref(report))
+        return report
+
+    def update(self, member: Member, value: Tensor, grad: Tensor) -> None:
+        """Steps one member, within a step that has begun."""
+        in_use = (
+            set_rows(self.core, member, grad, set())
+            if member.is_table
+            else [laid_out(member, grad)]
+        )
+        described = None if member.is_table else byref(describe(in_use[0]))
+        self._run([(member, value)] * (member.copy is not None), "update", member.name, described)
+
+    def _run(self, copied: list[tuple[Member, Tensor]], function: str, *arguments: object) -> None:
+        pairs: list[Any] = [
+            (each.copy, each.like_value.ordered(as_real(value))) for each, value in copied
         ]
-        for copy, value in copies:
+        for copy, value in pairs:
             copy.copy_(value)
         try:
             with signals_deferred() if self.core.sharding else contextlib.nullcontext():
-                self.core.call("step", setting_list(options), report and byref(report))
+                self.core.call(function, *arguments)
         finally:  # an interrupt arrives only once the library has finished
-            for copy, value in copies:
+            for copy, value in pairs:
                 value.copy_(copy)
-        return report

@@ -30,6 +30,7 @@ class Optimizer(Base):
         rounding: Rounding = "master-copy",
         seed: int = 0,
         max_grad_norm: float | None = None,
+        adaptive_clip: float | Mapping[str, float] | None = None,
         **settings: Any,
     ) -> None:
         defaults = defaults_of(algorithm)
@@ -43,6 +44,7 @@ class Optimizer(Base):
             rounding=rounding,
             seed=seed,
             max_grad_norm=max_grad_norm,
+            adaptive_clip=adaptive_clip,
         )
 
     def _algorithm_of(self, group: Mapping[str, Any]) -> str:
@@ -92,6 +94,7 @@ class Optimizer(Base):
 
     def eval(self) -> None:
         """Puts a schedule-free group's averaged weights in its parameters."""
+        self._check_between_steps("eval()")
         for index, group in enumerate(self.param_groups):
             if not group.get(EVAL_WEIGHT) and has_lead(group["algorithm"]):
                 group[EVAL_WEIGHT] = enter_eval(self._group(index), self.state)

@@ -22,6 +22,11 @@ class Member(NamedTuple):
     place: int
     name: bytes
     like_value: Array
+    is_table: bool
+    #: Of the tensors of its state that the library has been lent.
+    keys: list[str]
+    #: What is stepped in its place, if it does not lie as is needed.
+    copy: Tensor | None
 
 
 class Gradients:
@@ -56,14 +61,14 @@ class Gradients:
             self._describe(own, seen := set(), in_use)
             self._forms = None if in_use else forms or None
         for table in self._tables:
-            self._set_rows(table, grads[table.place], seen, in_use)
+            in_use += set_rows(self._core, table, grads[table.place], seen)
         return in_use
 
     def _describe(self, grads: list[Any], seen: set[int], in_use: list[Tensor]) -> None:
         present = []
         for member, grad in zip(self._dense, grads, strict=True):
             if grad is not None:
-                numbers = _unshared(member.like_value.ordered(as_real(grad.to_dense())), seen)
+                numbers = _unshared(laid_out(member, grad), seen)
                 if grad.layout is not torch.strided or numbers.data_ptr() != grad.data_ptr():
                     in_use.append(numbers)
                 present.append(describe(numbers))
@@ -83,23 +88,24 @@ class Gradients:
         self._addresses = array("Q")  # unknown, should the call fail part of the way
         self._core.call("set_grads", c_size_t(len(self._dense)), self._names, self._pointers)
 
-    def _set_rows(self, table: Member, grad: Any, seen: set[int], in_use: list[Tensor]) -> None:
-        if grad is None:
-            self._core.call(
-                "set_grads", c_size_t(1), byref(c_char_p(table.name)), byref(c_void_p())
-            )
-            return
-        grad = grad if grad.sparse_dim() == 1 else grad.to_dense().to_sparse(1)
-        rows, values = usable(grad._indices()), _unshared(as_real(grad._values()), seen)
-        in_use += rows, values
-        self._core.call(
-            "set_sparse_grad", table.name, byref(describe(rows)), byref(describe(values))
-        )
+
+def laid_out(member: Member, grad: Tensor) -> Tensor:
+    return usable(member.like_value.ordered(as_real(grad.to_dense())))
+
+
+def set_rows(core: Core, table: Member, grad: Any, seen: set[int]) -> list[Tensor]:
+    """Returns tensors that must live until the step."""
+    if grad is None:
+        core.call("set_grads", c_size_t(1), byref(c_char_p(table.name)), byref(c_void_p()))
+        return []
+    grad = grad if grad.sparse_dim() == 1 else grad.to_dense().to_sparse(1)
+    in_use = [usable(grad._indices()), _unshared(usable(as_real(grad._values())), seen)]
+    core.call("set_sparse_grad", table.name, *(byref(describe(each)) for each in in_use))
+    return in_use
 
 
 def _unshared(grad: Tensor, seen: set[int]) -> Tensor:
     """Autograd gives one gradient to tensors that are added together, which the library refuses."""
-    grad = usable(grad)
     grad = grad.clone() if grad.numel() > 0 and grad.data_ptr() in seen else grad
     seen.add(grad.data_ptr())
     return grad

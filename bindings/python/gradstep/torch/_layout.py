@@ -158,7 +158,7 @@ class Layout:
         return {
             key: bool(plan.optional)
             for plan, key in self._states
-            if plan.name != b"master" and entries.get(key) is None and f"{key}_codes" not in entries
+            if plan.of_algorithm and entries.get(key) is None and f"{key}_codes" not in entries
         }
 
     def fitted(self, entries: Entries, counts_steps: bool, repeated: set[int]) -> dict[str, Any]:
@@ -167,7 +167,7 @@ class Layout:
         Tensors that already fit are kept, unless their addresses are `repeated` in the state.
         """
         missing = self.missing(entries)
-        has_some = any(plan.name != b"master" and key not in missing for plan, key in self._states)
+        has_some = any(plan.of_algorithm and key not in missing for plan, key in self._states)
         if not all(missing.values()) and (has_some or entries.get("step")):
             raise Error(f"the state has {list(entries)}, but lacks {list(missing)}")
         result = dict(entries)
@@ -186,7 +186,7 @@ class Layout:
                 result |= {
                     array.key: self._fit(array, given[array.key], repeated) for array in arrays
                 }
-            elif (numbers := expanded(given).get(key)) is None and key not in missing:
+            elif (numbers := expanded(given).get(key)) is None and f"{key}_codes" in given:
                 raise Error(f"the state has {key}_codes, but lacks their scales")
             else:
                 result |= self._made(arrays, plan, numbers)

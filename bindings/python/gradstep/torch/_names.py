@@ -25,6 +25,10 @@ def snake_case(name: str) -> str:
     return re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), name)
 
 
+def camel_case(name: str) -> str:
+    return re.sub("_(.)", lambda found: found[1].upper(), name)
+
+
 @functools.cache
 def keys_of(algorithm: str) -> Mapping[str, tuple[str, ...]]:
     """The keys of a parameter group, each with the settings that it stands for."""

@@ -4,10 +4,10 @@ The engines are only a cache. If anything but the gradients has changed, they ar
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from itertools import chain
 from operator import attrgetter
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -16,6 +16,7 @@ from gradstep._library import Error, Report
 from gradstep.torch._core import Core, Group
 from gradstep.torch._distributed import is_flattened, largest_over, local, part_of, sharding_of
 from gradstep.torch._engine import Engine, Model
+from gradstep.torch._gradients import Member
 from gradstep.torch._layout import Layout, repeated_in
 
 State = MutableMapping[Any, Any]
@@ -35,6 +36,16 @@ class Cores(dict[object, Core]):
         return self[key]
 
 
+def refuse_sparse(group: Group) -> NoReturn:
+    raise RuntimeError(f"{group.algorithm.title()} does not support sparse gradients")
+
+
+def merged(reports: Iterable[Report | None]) -> Report | None:
+    """Of engines that have each taken their own norm."""
+    norms = [report.grad_norm for report in reports if report]
+    return Report(math.hypot(*norms)) if norms else None
+
+
 def each_once(groups: Sequence[Group]) -> Iterator[tuple[int, Group, Tensor]]:
     """The parameters with their places, but for those that are listed again."""
     seen: set[int] = set()
@@ -43,6 +54,50 @@ def each_once(groups: Sequence[Group]) -> Iterator[tuple[int, Group, Tensor]]:
         if id(param) not in seen:
             seen.add(id(param))
             yield place, group, param
+
+
+class Engines(dict[Core, Engine]):
+    """Those of one arrangement of groups and state."""
+
+    def __init__(
+        self, options: Mapping[str, float], state: State, stepped_by: dict[int, str]
+    ) -> None:
+        """`stepped_by` has, by the id of a parameter, the algorithm that last stepped it."""
+        self._cores = Cores(options)
+        self._repeated = repeated_in(state)
+        self._stepped_by = stepped_by
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def take_in(
+        self,
+        place: int,
+        group: Group,
+        param: Tensor,
+        sparse: bool,
+        state: State,
+        undo: dict[Tensor, Any],
+    ) -> tuple[Engine, Member]:
+        """Fits its entries in `state`. If that makes new state, `undo` gets the old entries."""
+        core = self._cores.of(param)
+        layout = Layout(core, group, param, sparse)
+        entries = state.get(param, {})
+        has_changed = self._stepped_by.get(id(param), group.algorithm) != group.algorithm
+        if has_changed and layout.missing(entries):
+            entries = {key: entries[key] for key in entries.keys() & {"remainder"}}
+            state.pop(param, None)
+        self._stepped_by[id(param)] = group.algorithm
+        missing = layout.missing(entries)
+        if fitted := layout.fitted(entries, group.counts_steps, self._repeated):
+            if missing or not entries:
+                undo[param] = dict(entries)
+            entries.update(fitted)
+            state[param] = entries
+            for key in entries.keys() - fitted.keys():
+                del entries[key]
+        if core not in self:
+            self[core] = Engine(core)
+        return self[core], self[core].add(place, group, layout, fitted, begun=not missing)
 
 
 class Stepper:
@@ -56,7 +111,6 @@ class Stepper:
         self._outside: list[int] = []
         self._sparse: set[int] = set()
         self._flattened = False
-        #: By the id of a parameter, the algorithm that last stepped it.
         self.stepped_by: dict[int, str] = {}
         #: Turns the norm of this optimizer's gradients into that of the whole model's.
         self.widen_norm: Callable[[float], float] | None = None
@@ -76,33 +130,12 @@ class Stepper:
     ) -> None:
         """Takes in the parameters that have gradients, and the `idle` ones."""
         self._engines, self._kinds, self._outside, self._flattened = [], [], [], False
-        cores = Cores(self._options)
-        engines: dict[Core, Engine] = {}
-        repeated = repeated_in(state)
+        engines = Engines(self._options, state, self.stepped_by)
         for place, group, param in each_once(groups):
             if param.grad is None and place not in idle:
                 self._outside.append(place)
                 continue
-            core = cores.of(param)
-            layout = Layout(core, group, param, place in self._sparse)
-            entries = state.get(param, {})
-            if self.stepped_by.get(
-                id(param), group.algorithm
-            ) != group.algorithm and layout.missing(entries):
-                entries = {key: entries[key] for key in entries.keys() & {"remainder"}}
-                state.pop(param, None)
-            self.stepped_by[id(param)] = group.algorithm
-            missing = layout.missing(entries)
-            if fitted := layout.fitted(entries, group.counts_steps, repeated):
-                if missing or not entries:
-                    undo[param] = dict(entries)
-                entries.update(fitted)
-                state[param] = entries
-                for key in entries.keys() - fitted.keys():
-                    del entries[key]
-            if core not in engines:
-                engines[core] = Engine(core)
-            engines[core].add(place, group, layout, fitted, begun=not missing)
+            engines.take_in(place, group, param, place in self._sparse, state, undo)
             self._flattened |= is_flattened(param)
         self._engines = list(engines.values())
 
@@ -123,7 +156,7 @@ class Stepper:
             ]
         sparse = {place for place, grad in enumerate(grads) if grad is not None and grad.is_sparse}
         if sparse and not takes_sparse:
-            raise RuntimeError(f"{groups[0].algorithm.title()} does not support sparse gradients")
+            refuse_sparse(groups[0])
 
         model = Model(params, values, grads, state)
         kinds = [group.kind() for group in groups]
@@ -137,8 +170,7 @@ class Stepper:
                 kept = (each.places for each in self._engines if current and not each.core.sharding)
                 idle = {place for place in chain.from_iterable(kept) if grads[place] is None}
                 self._sparse = sparse | (self._sparse & idle)
-                with torch.inference_mode(False), torch.no_grad():
-                    self._rebuild(groups, state, idle, undo)
+                self._rebuild(groups, state, idle, undo)
                 for engine in self._engines:
                     engine.seal(model)
                 self._kinds = kinds
@@ -174,8 +206,11 @@ class Stepper:
             for sharding in filter(None, (each.core.sharding for each in engines)):
                 norm = largest_over(sharding, norm)
             options = {**options, "gradNorm": widen(norm) if widen else norm}
-        reports = [each.step(model, options, bool(options) and not capturing) for each in engines]
-        return reports[-1] if reports else None
+        reports = [
+            each.step(model, options, not capturing and (bool(options) or each.core.clips))
+            for each in engines
+        ]
+        return reports[-1] if options and reports else merged(reports)
 
 
 def _take_back(state: State, before: Mapping[Tensor, Any]) -> None:
