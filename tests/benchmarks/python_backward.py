@@ -3,8 +3,8 @@
 import multiprocessing
 import os
 import time
-import weakref
 from collections.abc import Callable, Iterable
+from itertools import accumulate
 from typing import Any
 
 import gradstep.torch
@@ -12,7 +12,6 @@ import torch
 import transformers
 from python_memory import peak_of
 from python_steps import medians_of, show
-from torch.utils._python_dispatch import TorchDispatchMode
 
 
 def time_hooks() -> None:
@@ -53,32 +52,13 @@ def time_hooks() -> None:
     show("300 x 1K, backward and step", medians_of(timers, 15, 5))
 
 
-class LiveGradients(TorchDispatchMode):
-    """Counts the bytes of live tensors that have a parameter's sizes, and are not parameters."""
-
-    def __init__(self, params: list[torch.Tensor]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self._sizes = {tuple(sorted(param.shape)) for param in params}
-        self._known = {param.data_ptr() for param in params}
-        self._live = self.peak = 0
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **kwargs or {})
-        for tensor in result if isinstance(result, tuple) else (result,):
-            if isinstance(tensor, torch.Tensor) and tuple(sorted(tensor.shape)) in self._sizes:
-                self._note(tensor.untyped_storage())
-        return result
-
-    def _note(self, storage: torch.UntypedStorage) -> None:
-        if (address := storage.data_ptr()) not in self._known:
-            self._known.add(address)
-            self._live += storage.nbytes()
-            self.peak = max(self.peak, self._live)
-            weakref.finalize(storage, self._forget, address, storage.nbytes())
-
-    def _forget(self, address: int, size: int) -> None:
-        self._known.remove(address)
-        self._live -= size
+def most_allocated_by(work: Callable[[], object]) -> int:
+    """The peak of the bytes that PyTorch's tensors take, over what they took before."""
+    with torch.profiler.profile(profile_memory=True) as profile:
+        work()
+    recorded: Any = profile.profiler
+    events = sorted(recorded.kineto_results.events(), key=lambda event: event.start_ns())
+    return max(accumulate(int(each.nbytes()) for each in events if each.name() == "[memory]"))
 
 
 def bytes_of(tensors: Iterable[torch.Tensor]) -> int:
@@ -87,7 +67,9 @@ def bytes_of(tensors: Iterable[torch.Tensor]) -> int:
 
 def measure(name: str) -> None:
     is_ours = name.startswith("gradstep")
-    config = transformers.AutoConfig.from_pretrained("distilbert/distilgpt2")
+    config = transformers.AutoConfig.from_pretrained(
+        "distilbert/distilgpt2", tie_word_embeddings="untied" not in name
+    )
     model = transformers.AutoModelForCausalLM.from_config(config).to(
         torch.bfloat16 if is_ours else torch.float32
     )
@@ -98,24 +80,23 @@ def measure(name: str) -> None:
         ours.step_in_backward("backward" in name)
     tokens = torch.randint(config.vocab_size, (1, 16))
 
-    def step(watch: Any = None) -> None:
+    def step() -> int:
         optimizer.zero_grad()
         with torch.autocast("cpu", torch.bfloat16, enabled=not is_ours):
             loss = model(tokens, labels=tokens).loss
-        with watch or torch.enable_grad():
-            loss.backward()
+        most = most_allocated_by(loss.backward)
         optimizer.step()
+        return most
 
     step()
-    peak = peak_of(step)
-    step(gradients := LiveGradients(params))
+    gradients, peak = step(), peak_of(step)
     count = sum(param.numel() for param in params)
     kept = bytes_of(params) + bytes_of(
         each for entries in optimizer.state.values() for each in entries.values()
     )
     print(
         f"{name}: weights and state {kept / count:.2f} bytes a parameter; gradients at most"
-        f" {gradients.peak / count:.2f}, or {gradients.peak / max(param.nbytes for param in params):.2f}"
+        f" {gradients / count:.2f}, or {gradients / max(param.nbytes for param in params):.2f}"
         f" of the largest tensor; process {peak:.0f} MB"
     )
 
@@ -123,7 +104,12 @@ def measure(name: str) -> None:
 if __name__ == "__main__":
     time_hooks()
     os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"  # so that glibc gives freed tensors back
-    for contender in ("PyTorch, mixed precision", "gradstep", "gradstep, in backward"):
+    for contender in (
+        "PyTorch, mixed precision",
+        "gradstep",
+        "gradstep, in backward",
+        "gradstep, in backward, untied",
+    ):
         process = multiprocessing.get_context("spawn").Process(target=measure, args=(contender,))
         process.start()
         process.join()
