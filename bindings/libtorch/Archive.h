@@ -110,9 +110,10 @@ inline std::vector<SavedGroup> groupsIn(const std::string& contents, const Param
   }
   for (size_t g = 0; g < groups.size(); ++g) {
     if (const auto asked = algorithmOfAny(groups[g].options()).name();
-        asked != saved[g].algorithm.name())
+        asked != saved[g].algorithm.name()) {
       TORCH_WARN("group ", g, " was saved under ", defaults.name(),
                  ", and goes on by that and not by ", asked);
+    }
   }
   return saved;
 }

@@ -26,7 +26,7 @@ inline Axes naturalAxes(const at::Tensor& tensor) {
 
 /// Removes that state from the entries, and returns its numbers. They are undefined if it has none.
 inline at::Tensor takeNumbers(Entries& entries, const std::string& key, at::Device device) {
-  const at::Tensor plain = entries.take(key);
+  at::Tensor plain = entries.take(key);
   const at::Tensor codes = entries.take(key + "_codes");
   const auto found = entries.tensors.lower_bound(key + "_scales");
   if (found == entries.tensors.end() || !found->first.starts_with(key + "_scales")) return plain;
@@ -209,9 +209,8 @@ class Layout {
     }
     at::Tensor given = takeNumbers(entries, key, parameter_.device());
     if (!given.defined() && plan.start != 0) given = likeValue(at::kFloat).fill_(plan.start);
-    const StoredTensors stored{
-        ordered(all[ofCodes] = likeValue(type).zero_()),
-        all[ofScales] = at::zeros(blocks, parameter_.options().dtype(at::kShort))};
+    StoredTensors stored{ordered(all[ofCodes] = likeValue(type).zero_()),
+                         all[ofScales] = at::zeros(blocks, parameter_.options().dtype(at::kShort))};
     if (given.defined()) convert(stored, {ordered(fittedLikeValue(given, key, at::kFloat))});
     return stored;
   }

@@ -60,11 +60,11 @@ void Stepping::step(std::string_view function, const StepOptions& options) {
   model_.agree(function, [&](Call& call) {
     request = requestFor(function, options);
     model_.parameters.prepareStep(function, options.zeroGrad);
+    double knownNorm = request.knowsNorm ? request.knownNorm : -1.0;
+    // Ranks compare these numbers, and a NaN equals nothing.
+    if (isNan(knownNorm)) knownNorm = kInfinity<double>;
     call = {{request.maxGradNorm, request.lossScale, request.skipsWhole ? 1.0 : 0.0,
-             request.zeroGrad ? 1.0 : 0.0, request.normOnly ? 1.0 : 0.0,
-             !request.knowsNorm         ? -1
-             : isNan(request.knownNorm) ? kInfinity<double>
-                                        : request.knownNorm},
+             request.zeroGrad ? 1.0 : 0.0, request.normOnly ? 1.0 : 0.0, knownNorm},
             /*steps=*/true};
   });
   run(model_.parameters.beginStep(options.normOnly), request);

@@ -408,7 +408,7 @@ TEST_P(Libtorch, ReleasesStateThatIsClearedAndAParameterThatLeaves) {
   EXPECT_TRUE(leaver.expired());
   optimizer.step();
   EXPECT_TRUE(ofLeaver.expired());
-  EXPECT_EQ(optimizer.stateBytes(), 2 * 2 * sizeof(float));
+  EXPECT_EQ(optimizer.stateBytes(), sizeof(float) * 2 * 2);
   optimizer.state().clear();
   EXPECT_TRUE(ofOther.expired());
 }
