@@ -19,44 +19,61 @@ std::optional<size_t> productOf(std::span<const size_t> dims) {
   return product;
 }
 
-/// The checked options, applied to x.
+/// The checked options, applied to x. It allocates nothing, since a step may take norms.
 struct Layout {
   Axis axis{};
-  Shape result;
 
-  Layout(std::string_view function, const AnyMatrix& x, const PNormOptions& options) {
+  Layout(std::string_view function, const AnyMatrix& x, const PNormOptions& options)
+      : options_(options), ofMatrix_{x.getHeight(), x.getWidth()} {
     if (isNan(options.porder)) fail(function, {"porder must be a number, but is nan"});
     checkScalar(function, "epsilon", options.epsilon, kNonNegative);
-    const Shape dims = options.dims.empty() ? Shape{x.getHeight(), x.getWidth()} : options.dims;
-    if (!holds(dims, x.getElementCnt())) {
-      fail(function, {"dims ", textOf(dims), " do not hold the elements of x, which is ",
-                      shapeOf(viewOf(x))});
+    const std::span<const size_t> dims = this->dims();
+    const auto text = [dims] { return textOf({dims.begin(), dims.end()}); };
+    if (productOf(dims) != x.getElementCnt()) {
+      fail(function,
+           {"dims ", text(), " do not hold the elements of x, which is ", shapeOf(viewOf(x))});
     }
     const ptrdiff_t rank = std::ssize(dims);
     if (options.axis < -rank || options.axis >= rank) {
-      fail(function, {"axis ", options.axis, " is out of range for dims ", textOf(dims)});
+      fail(function, {"axis ", options.axis, " is out of range for dims ", text()});
     }
-    const ptrdiff_t index = options.axis < 0 ? options.axis + rank : options.axis;
-    const auto along = dims.begin() + index;
+    index_ = options.axis < 0 ? options.axis + rank : options.axis;
+    const auto along = dims.begin() + index_;
     if (*along == 0 && options.porder < 0) {
       fail(function, {"porder ", options.porder, " is undefined on axis ", options.axis,
                       ", whose length is 0"});
     }
 
-    result = dims;
-    result[static_cast<size_t>(index)] = 1;
-    if (!productOf(result)) fail(function, {"the result's size overflows for dims ", textOf(dims)});
-    if (!options.keepdim) result.erase(result.begin() + index);
-    axis = {productOf({dims.begin(), along}).value_or(0), *along,
-            productOf({along + 1, dims.end()}).value_or(0)};
+    const std::optional before = productOf({dims.begin(), along});
+    const std::optional after = productOf({along + 1, dims.end()});
+    const bool isEmpty = before == 0 || after == 0;
+    if (!isEmpty && !(before && after && productOf(std::array{*before, *after})))
+      fail(function, {"the result's size overflows for dims ", text()});
+    axis = {before.value_or(0), *along, after.value_or(0)};
+  }
+
+  Shape result() const {
+    Shape shape(dims().begin(), dims().end());
+    shape[static_cast<size_t>(index_)] = 1;
+    if (!options_.keepdim) shape.erase(shape.begin() + index_);
+    return shape;
   }
 
   void checkResult(std::string_view function, std::string_view name, const AnyMatrix& m) const {
     if (m.getElementCnt() != axis.slices()) {
-      fail(function, {name, " is ", shapeOf(viewOf(m)), ", but the result's shape ", textOf(result),
-                      " has ", axis.slices(), " elements"});
+      fail(function, {name, " is ", shapeOf(viewOf(m)), ", but the result's shape ",
+                      textOf(result()), " has ", axis.slices(), " elements"});
     }
   }
+
+ private:
+  std::span<const size_t> dims() const {
+    return options_.dims.empty() ? std::span<const size_t>(ofMatrix_) : options_.dims;
+  }
+
+  const PNormOptions& options_;
+  std::array<size_t, 2> ofMatrix_;
+  ptrdiff_t index_ = 0;
 };
 
 }  // namespace
@@ -70,7 +87,7 @@ std::string textOf(const Shape& shape) {
 bool holds(const Shape& shape, size_t count) { return productOf(shape) == count; }
 
 Shape pNormShapeOf(const AnyMatrix& x, const PNormOptions& options) {
-  return Layout("pNormShape", x, options).result;
+  return Layout("pNormShape", x, options).result();
 }
 
 void runPNorm(const AnyMatrix& out, const AnyMatrix& x, const PNormOptions& options) {

@@ -49,10 +49,7 @@ void Algorithm::setLearningRate(double learningRate) {
 }
 
 SparseRows Algorithm::sparseRows() const {
-  for (const State& state : declaration_->states) {
-    if (state.denseOnly && needs(*this, state)) return SparseRows::kRefused;
-  }
-  return declaration_->sparse;
+  return denseOnlySetting(*this).empty() ? declaration_->sparse : SparseRows::kRefused;
 }
 
 Neighbours Algorithm::neighbours() const {
@@ -60,6 +57,10 @@ Neighbours Algorithm::neighbours() const {
   const bool byRows = declaration_->lineOperands > 0 || declaration_->wholeMatrix != nullptr;
   return byRows ? Neighbours::kMatrix : Neighbours::kAnyOrder;
 }
+
+bool Algorithm::takesMatrices() const { return declaration_->wholeMatrix != nullptr; }
+
+bool Algorithm::stepsTensorsAlone() const { return !declaration_->passes.has(Pass::kModelFactor); }
 
 std::vector<std::string_view> Algorithm::settingNames() const {
   std::vector<std::string_view> names;

@@ -54,7 +54,7 @@ concept UserSettings = !BuiltInSettings<Settings> && requires {
 /// An algorithm with its settings, ours or a user's. Any settings struct converts to one.
 class Algorithm {
  public:
-  static constexpr size_t kMostSettingsBytes = 128;
+  static constexpr size_t kMostSettingsBytes = 384;
 
   Algorithm() : Algorithm(Sgd{}) {}
   template <detail::BuiltInSettings Settings>
@@ -73,6 +73,10 @@ class Algorithm {
   /// Under these settings.
   SparseRows sparseRows() const;
   Neighbours neighbours() const;
+  /// Whether it works on whole matrices, as Muon does, and so takes ParameterOptions::matrices.
+  bool takesMatrices() const;
+  /// False if a tensor's step depends on the other tensors, as under Prodigy.
+  bool stepsTensorsAlone() const;
   /// The settings, which must be of that type.
   template <class Settings>
   Settings as() const {

@@ -217,11 +217,7 @@ Shape Optimizer::stateShape(std::string_view name, std::string_view stateName) c
   return shapeOfState(kName, model().parameters.named(kName, name), stateName);
 }
 
-size_t Optimizer::stateBytes() const {
-  size_t bytes = 0;
-  for (const Parameter& parameter : model().parameters) bytes += parameter.states().bytes();
-  return bytes;
-}
+size_t Optimizer::stateBytes() const { return model().parameters.stateBytes(); }
 
 // Gradients.
 

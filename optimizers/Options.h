@@ -78,6 +78,7 @@ struct OptionChanges {
   StateStorage stateStorage = StateStorage::kDefault;
   bool scalar = false;
   Order order = Order::kRowMajor;
+  std::optional<size_t> matrices{};
 };
 
 /// Matrices by the name of a state, such as {{"m", m}, {"v", v}}.
@@ -106,10 +107,14 @@ struct ParameterOptions {
   std::optional<AnyMatrix> stepCount{};
   /// In a Team: the number of elements of the whole tensor, of which the value is one part.
   std::optional<size_t> wholeCount{};
+  /// For Muon and its kind: the value is this many matrices, one under another, such as a fused
+  /// QKV weight or a stack of experts.
+  std::optional<size_t> matrices{};
 
   /// Names every field, so that what Optimizer::options() returned can be edited and passed back.
   operator OptionChanges() const {
-    return {rateScale, weightDecay, trustRatio, shape, group, stateStorage, scalar, order};
+    return {rateScale,    weightDecay, trustRatio, shape,   group,
+            stateStorage, scalar,      order,      matrices};
   }
 };
 

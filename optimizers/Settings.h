@@ -92,6 +92,11 @@ struct AdamW {
   double weightDecay = 0.01;
   bool amsgrad = false;
   bool maximize = false;
+  /// Moves only the elements whose step agrees with their gradient in sign, and those further, so
+  /// that the tensor's mean step keeps its size (Liang et al., 2024).
+  bool cautious = false;
+  /// Decays only the elements that their step does not take away from 0 (Chen et al., 2025).
+  bool cautiousDecay = false;
 };
 
 /// AdaMax (Kingma and Ba, 2014): Adam with the infinity norm. PyTorch's form is TorchAdamax.
@@ -125,6 +130,9 @@ struct Lion {
   double beta1 = 0.9;
   double beta2 = 0.99;
   double weightDecay = 0;
+  /// These two are as in AdamW.
+  bool cautious = false;
+  bool cautiousDecay = false;
 };
 
 /// WNGrad (Wu, Ward and Bottou, 2018): one adaptive rate per tensor.
@@ -134,7 +142,7 @@ struct Wngrad {
 };
 
 /// Muon (Jordan et al., 2024), in PyTorch's form: momentum, orthogonalized. It is meant for hidden
-/// matrices, and takes each as height x width.
+/// matrices, and takes each as height x width unless ParameterOptions::matrices says otherwise.
 struct Muon {
   double learningRate = 1e-3;
   double weightDecay = 0.1;
@@ -143,13 +151,60 @@ struct Muon {
   /// Scales the rate by 0.2 sqrt(max(height, width)), so that AdamW's rate carries over, and not by
   /// sqrt(max(1, height / width)).
   bool matchAdamW = false;
-  // The rest are orthogonalize()'s.
+  // These are orthogonalize()'s.
   int32_t iterations = OrthogonalizeOptions{}.iterations;
   double a = OrthogonalizeOptions{}.a;
   double b = OrthogonalizeOptions{}.b;
   double c = OrthogonalizeOptions{}.c;
   double epsilon = OrthogonalizeOptions{}.epsilon;
   bool tensorCores = OrthogonalizeOptions{}.tensorCores;
+  bool polarExpress = false;
+  Coefficients coefficients[kMostCoefficients]{};
+  /// As in AdamW.
+  bool cautiousDecay = false;
+};
+
+/// NorMuon (Li et al., 2025): Muon, with each row of its step divided by that row's usual size.
+struct NorMuon {
+  // These are Muon's.
+  double learningRate = 1e-3;
+  double weightDecay = 0.1;
+  double momentum = 0.95;
+  bool nesterov = true;
+  bool matchAdamW = false;
+  int32_t iterations = OrthogonalizeOptions{}.iterations;
+  double a = OrthogonalizeOptions{}.a;
+  double b = OrthogonalizeOptions{}.b;
+  double c = OrthogonalizeOptions{}.c;
+  double epsilon = OrthogonalizeOptions{}.epsilon;
+  bool tensorCores = OrthogonalizeOptions{}.tensorCores;
+  bool polarExpress = false;
+  Coefficients coefficients[kMostCoefficients]{};
+  bool cautiousDecay = false;
+  /// Of the running mean of each row's squares.
+  double beta2 = 0.95;
+  /// Added to the root of that mean.
+  double rowEpsilon = 1e-10;
+};
+
+/// Prodigy (Mishchenko and Defazio, 2023), in prodigyopt's form: AdamW that finds its own step
+/// size, d, for the whole model. The rate is a factor on that.
+struct Prodigy {
+  double learningRate = 1;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  /// Of the sums that d comes from. 0 stands for the root of beta2.
+  double beta3 = 0;
+  double epsilon = 1e-8;
+  /// Decoupled, as in AdamW.
+  double weightDecay = 0;
+  /// Where d starts.
+  double d0 = 1e-6;
+  /// A factor on each new estimate of d.
+  double dCoef = 1;
+  bool useBiasCorrection = false;
+  /// Leaves the rate out of the estimate's denominator, so that a warm-up does not inflate d.
+  bool safeguardWarmup = false;
 };
 
 /// Adafactor (Shazeer and Stern, 2018), in PyTorch's form. It keeps the mean square of each row and
@@ -268,10 +323,11 @@ struct SettingsList {
 };
 
 /// In the order of algorithmNames().
-using BuiltIns = SettingsList<Sgd, SparseMomentum, Adagrad, DecayedAdagrad, ProximalAdagrad,
-                              Adadelta, Rmsprop, Adam, AdamW, Adamax, Lars, Lamb, Lion, Wngrad,
-                              Muon, Adafactor, Nadam, Radam, ScheduleFreeAdamW, RowwiseAdagrad,
-                              TorchRmsprop, TorchAdagrad, TorchAdadelta, TorchAdamax>;
+using BuiltIns =
+    SettingsList<Sgd, SparseMomentum, Adagrad, DecayedAdagrad, ProximalAdagrad, Adadelta, Rmsprop,
+                 Adam, AdamW, Adamax, Lars, Lamb, Lion, Wngrad, Muon, Adafactor, Nadam, Radam,
+                 ScheduleFreeAdamW, RowwiseAdagrad, TorchRmsprop, TorchAdagrad, TorchAdadelta,
+                 TorchAdamax, NorMuon, Prodigy>;
 
 }  // namespace detail
 }  // namespace gradstep

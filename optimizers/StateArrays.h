@@ -24,6 +24,8 @@ struct StatePlan {
   bool replicated;
   /// Whether the algorithm declares it. The rest is the library's, such as "master".
   bool ofAlgorithm;
+  /// For state per row: how many elements make a row.
+  size_t rowLength;
 };
 
 /// Numbers in any of the storages.

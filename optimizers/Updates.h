@@ -141,6 +141,8 @@ void adamwApply(BaseMatrixT<T> value, const BaseMatrixT<T>& grad, BaseMatrixT<T>
                 BaseMatrixT<T> v, const AdamW& s, int64_t step) {
   detail::refuseInFunction("adamwApply", "amsgrad", s.amsgrad);
   detail::refuseInFunction("adamwApply", "maximize", s.maximize);
+  detail::refuseInFunction("adamwApply", "cautious", s.cautious);
+  detail::refuseInFunction("adamwApply", "cautiousDecay", s.cautiousDecay);
   adamwApply(value, grad, mom, v, s.beta1, s.beta2, step, s.epsilon, s.learningRate, s.weightDecay);
 }
 
@@ -153,6 +155,8 @@ void lambApply(BaseMatrixT<T> value, const BaseMatrixT<T>& grad, BaseMatrixT<T> 
 template <Real T>
 void lionApply(BaseMatrixT<T> value, const BaseMatrixT<T>& grad, BaseMatrixT<T> mom,
                const Lion& s) {
+  detail::refuseInFunction("lionApply", "cautious", s.cautious);
+  detail::refuseInFunction("lionApply", "cautiousDecay", s.cautiousDecay);
   lionApply(value, grad, mom, s.beta1, s.beta2, s.learningRate, s.weightDecay);
 }
 

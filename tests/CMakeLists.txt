@@ -148,7 +148,8 @@ if(GRADSTEP_HAS_C)
 endif()
 
 if(GRADSTEP_TORCH_PREFIX)
-  add_executable(gradstep_libtorch_tests EXCLUDE_FROM_ALL bindings/TorchOptimizerTest.cpp)
+  add_executable(gradstep_libtorch_tests EXCLUDE_FROM_ALL bindings/TorchOptimizerTest.cpp
+    bindings/TorchRecipesTest.cpp)
   gradstep_test_flags(gradstep_libtorch_tests)
   target_compile_definitions(gradstep_libtorch_tests PRIVATE GRADSTEP_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
   target_link_libraries(gradstep_libtorch_tests PRIVATE gradstep gradstep_libtorch GTest::gtest_main)

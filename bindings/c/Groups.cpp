@@ -100,7 +100,9 @@ gradstep_status gradstep_algorithm_traits(const char* algorithm, const gradstep_
   return guarded(__func__, [&](const Caller& caller) {
     const Algorithm chosen = algorithmOf(caller, algorithm, settings);
     caller.at(traits, "traits") = {static_cast<gradstep_neighbours>(chosen.neighbours()),
-                                   chosen.sparseRows() == SparseRows::kLazy ? 1 : 0};
+                                   chosen.sparseRows() == SparseRows::kLazy ? 1 : 0,
+                                   chosen.takesMatrices() ? 1 : 0,
+                                   chosen.stepsTensorsAlone() ? 1 : 0};
   });
 }
 

@@ -1,6 +1,7 @@
 // The C calls on parameters and their gradients.
 
 #include "gradstep/bindings/c/Tensors.h"
+#include "gradstep/optimizers/algorithm/Declaration.h"
 
 using namespace gradstep;
 using namespace gradstep::detail;
@@ -24,6 +25,7 @@ void readOptions(const Caller& caller, const gradstep_setting* list, ParameterOp
                  bool& sparse) {
   bool groupDecay = false;
   int64_t wholeCount = -1;
+  int64_t matrices = INT64_MIN;
   readList(caller, list,
            {{"rateScale", &options.rateScale},
             {"weightDecay", &options.weightDecay},
@@ -31,8 +33,13 @@ void readOptions(const Caller& caller, const gradstep_setting* list, ParameterOp
             {"trustRatio", &options.trustRatio},
             {"stateBits", &options.stateStorage},
             {"sparse", &sparse},
+            {"matrices", &matrices},
             {"wholeCount", &wholeCount}});
   if (groupDecay) options.weightDecay.reset();
+  if (matrices != INT64_MIN) {
+    checkScalar(caller.function(), "matrices", static_cast<double>(matrices), kAtLeastOne);
+    options.matrices = static_cast<size_t>(matrices);
+  }
   if (wholeCount >= 0) options.wholeCount = static_cast<size_t>(wholeCount);
 }
 
@@ -49,6 +56,7 @@ ParameterOptions optionsFor(const Caller& caller, const TensorOptions& value, co
 void add(const Caller& caller, Optimizer& core, std::string_view name, const AnyMatrix& value,
          const std::optional<AnyMatrix>& grad, const ParameterOptions& options, bool sparse) {
   if (sparse && grad) caller.refuse({"a sparse table takes no grad"});
+  checkSaysMatrices(caller.function(), core.algorithm(options.group), options);
   const bool goesByRows = core.algorithm(options.group).neighbours() == Neighbours::kMatrix;
   if ((goesByRows && options.order == Order::kTransposed) ||
       (sparse && options.order != Order::kRowMajor))
@@ -84,6 +92,7 @@ gradstep_status gradstep_plan_state(const gradstep_optimizer* optimizer, const D
     const auto [view, layout] = describedBy(caller, value, "value");
     bool sparse = false;
     const ParameterOptions chosen = optionsFor(caller, layout, group, options, sparse);
+    checkSaysMatrices(caller.function(), caller.core(optimizer).algorithm(chosen.group), chosen);
     const std::vector plans =
         caller.core(optimizer).planState(view.height, view.width, view.type, chosen);
     caller.at(plan, "plan") = {};
@@ -102,7 +111,8 @@ gradstep_status gradstep_plan_state(const gradstep_optimizer* optimizer, const D
              state.nonNegative ? 1 : 0,
              state.onlyWith.empty() ? 0 : 1,
              own.replicated ? 1 : 0,
-             own.ofAlgorithm ? 1 : 0};
+             own.ofAlgorithm ? 1 : 0,
+             own.rowLength};
   });
 }
 

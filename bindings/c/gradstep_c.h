@@ -45,13 +45,16 @@ typedef enum { GRADSTEP_ANY_ORDER, GRADSTEP_BY_MATRIX, GRADSTEP_BY_SHAPE } grads
 typedef struct {
   gradstep_neighbours neighbours;
   int32_t lazy_rows; /* whether it steps a sparse table and leaves the other rows alone */
+  int32_t takes_matrices;
+  int32_t steps_tensors_alone;
 } gradstep_traits;
 
 typedef enum {
   GRADSTEP_PER_ELEMENT,
   GRADSTEP_PER_ROW,
   GRADSTEP_PER_COLUMN,
-  GRADSTEP_PER_TENSOR
+  GRADSTEP_PER_TENSOR,
+  GRADSTEP_PER_MODEL
 } gradstep_per;
 
 /* One state that a tensor will have. The fields are those of the C++ StatePlan and State. */
@@ -68,6 +71,7 @@ typedef struct {
   int32_t optional; /* whether a setting calls for it */
   int32_t replicated;
   int32_t of_algorithm;
+  size_t row_length;
 } gradstep_state_plan;
 
 /* Numbers in any storage. `side` is null, the scales of uint8 codes, or the remainders of 16-bit
@@ -135,8 +139,8 @@ gradstep_status gradstep_set_schedule(gradstep_optimizer* optimizer, const char*
 /* Parameters. A tensor is row-major, channels-last, a transposed matrix, or a matrix with gaps
  * between its rows. Its first size is its matrix's height, but a vector is one row. */
 
-/* `grad` may be null. Options: rateScale, weightDecay, trustRatio, stateBits, and sparse for a
- * table whose gradient comes by rows. */
+/* `grad` may be null. Options: rateScale, weightDecay, trustRatio, stateBits, matrices, and sparse
+ * for a table whose gradient comes by rows. Under Muon, a tensor of rank 1 or 3 needs matrices. */
 gradstep_status gradstep_add(gradstep_optimizer* optimizer, const char* name, const DLTensor* value,
                              const DLTensor* grad, const char* group,
                              const gradstep_setting* options);
@@ -211,8 +215,8 @@ gradstep_status gradstep_eval(gradstep_optimizer* optimizer);
 gradstep_status gradstep_train(gradstep_optimizer* optimizer);
 
 /* State. That per element has its value's sizes, in the order in which they lie in memory. That per
- * row or column is a vector, and that per tensor has rank 0. A tensor that a call gives lives until
- * you call its deleter, even without the optimizer. */
+ * row or column is a vector, and that of a tensor or the model has rank 0. A tensor that a call
+ * gives lives until you call its deleter, even without the optimizer. */
 
 gradstep_status gradstep_state_name(const gradstep_optimizer* optimizer, const char* name,
                                     size_t index, const char** state);

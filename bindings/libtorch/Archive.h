@@ -1,7 +1,6 @@
 #pragma once
 
-#include "gradstep/bindings/libtorch/AnyOptions.h"
-#include "gradstep/bindings/libtorch/Layout.h"
+#include "gradstep/bindings/libtorch/Group.h"
 
 // Archives. They have torch::optim's format, with one more entry that names each group's algorithm.
 namespace gradstep::detail::libtorch {
@@ -14,11 +13,6 @@ inline constexpr std::string_view kLoad = "TorchOptimizer::load";
 inline constexpr const char* kContentsKey = "gradstep_layout_2";
 /// That of version 0.1.0, whose format was its own.
 inline constexpr const char* kOldContentsKey = "gradstep_layout_1";
-
-inline Algorithm algorithmOfAny(const torch::optim::OptimizerOptions& options) {
-  if (dynamic_cast<const AnyOptions*>(&options) == nullptr) return algorithmOf(options);
-  return algorithmOf(*AnyOptions::plainCopyOf(options));
-}
 
 /// Such as "adamw[2, 3][3] ".
 inline std::string contentsOf(const Algorithm& algorithm,
@@ -75,13 +69,16 @@ struct SavedGroup {
   /// For each parameter.
   std::vector<std::optional<Entries>> states{};
 
-  /// They come back as they were saved: as libtorch's options, or as a settings struct.
-  std::unique_ptr<torch::optim::OptimizerOptions> readOptions() {
+  /// They come back as they were saved: as libtorch's options, or as a settings struct. That has
+  /// these `matrices` unless the archive has its own.
+  std::unique_ptr<torch::optim::OptimizerOptions> readOptions(std::optional<size_t> matrices) {
     c10::IValue rate;
     const std::vector builtIn = algorithmNames();
     const bool isStruct = options.try_read("learningRate", rate) ||
                           std::count(builtIn.begin(), builtIn.end(), algorithm.name()) == 0;
-    auto result = isStruct ? std::make_unique<TorchOptions>(algorithm)
+    auto result = isStruct ? TorchOptions(algorithm)
+                                 .matrices(algorithm.takesMatrices() ? matrices : std::nullopt)
+                                 .clone()
                            : AnyOptions::libtorchOptionsFor(algorithm);
     try {
       result->serialize(options);

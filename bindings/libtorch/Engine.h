@@ -17,6 +17,7 @@ struct Groups {
   };
 
   std::vector<Algorithm> algorithms;
+  std::vector<std::optional<size_t>> matrices;
   /// Tied weights are here once.
   std::vector<Listed> parameters;
 };
@@ -147,6 +148,8 @@ class Engine {
       for (const State& state : algorithm.declaration().states)
         outline.push_back(needs(algorithm, state) ? 1 : 0);
     }
+    for (const std::optional<size_t> count : groups.matrices)
+      outline.push_back(count ? static_cast<int64_t>(*count) : -1);
     for (const auto& [parameter, group] : groups.parameters)
       outline.insert(outline.end(),
                      {numberOf(parameter.unsafeGetTensorImpl()), static_cast<int64_t>(group)});
@@ -230,12 +233,15 @@ class Engine {
 
   void add(const Groups& groups, size_t place, at::Layout gradLayout, StateMap& states) {
     const auto& [parameter, group] = groups.parameters[place];
-    const Layout layout(core_, std::to_string(group), parameter, gradLayout == at::kSparse);
+    const Layout layout(core_, std::to_string(group), groups.matrices[group], parameter,
+                        gradLayout == at::kSparse);
+    layout.checkSaysMatrices();
     Entries entries = Entries::of(states, parameter);
     if (entries.tensors.contains(kTraining))
       fail(kName, {"the parameters hold the weights of eval(); call train() first"});
     entries = layout.adopted(entries);
     layout.check(entries);
+    layout.shareModel(entries, states);
     const ParameterOptions options = layout.fit(entries);
     const at::Tensor value = layout.ordered(parameter);
     // Stochastic rounding's noise goes by the name and the count.

@@ -60,14 +60,15 @@ inline void expand(Entries& entries) {
 /// It refers to its parameter, so it is kept no longer than it is needed.
 class Layout {
  public:
-  Layout(const Optimizer& core, const std::string& group, at::Tensor parameter, bool sparse)
-      : parameter_(std::move(parameter)), axes_(naturalAxes(parameter_)) {
-    const Algorithm& algorithm = core.algorithm(group);
-    algorithm_ = algorithm.name();
-    declared_ = algorithm.declaration().states;
-    isTable_ = sparse && parameter_.dim() > 1 && algorithm.sparseRows() == SparseRows::kLazy;
+  Layout(const Optimizer& core, const std::string& group, std::optional<size_t> matrices,
+         at::Tensor parameter, bool sparse)
+      : parameter_(std::move(parameter)),
+        axes_(naturalAxes(parameter_)),
+        algorithm_(core.algorithm(group)) {
+    declared_ = algorithm_.declaration().states;
+    isTable_ = sparse && parameter_.dim() > 1 && algorithm_.sparseRows() == SparseRows::kLazy;
     // Most rules do not care in which order they meet the elements.
-    if (!isTable_ && algorithm.neighbours() == Neighbours::kAnyOrder &&
+    if (!isTable_ && algorithm_.neighbours() == Neighbours::kAnyOrder &&
         !parameter_.is_contiguous()) {
       std::stable_sort(axes_.begin(), axes_.end(), [this](int64_t a, int64_t b) {
         return parameter_.stride(a) > parameter_.stride(b);
@@ -76,8 +77,14 @@ class Layout {
     const at::Tensor value = ordered(parameter_);
     const View view = viewOfTensor(value);
     height_ = static_cast<int64_t>(view.height);
-    options_ = {.shape = Shape(value.sizes().begin(), value.sizes().end()), .group = group};
+    options_ = {.shape = Shape(value.sizes().begin(), value.sizes().end()),
+                .group = group,
+                .matrices = matrices};
     plans_ = core.planState(view.height, view.width, view.type, options_);
+  }
+
+  void checkSaysMatrices() const {
+    if (parameter_.dim() > 0) detail::checkSaysMatrices(kName, algorithm_, options_);
   }
 
   bool isTable() const { return isTable_; }
@@ -111,14 +118,15 @@ class Layout {
   /// The entries, or if they were made for an algorithm with other state, only their remainders.
   Entries adopted(Entries entries) const {
     const auto isMissing = [&](const StatePlan& plan) { return lacks(entries, plan); };
-    if (!entries.algorithm.empty() && entries.algorithm != algorithm_ &&
-        std::any_of(plans_.begin(), plans_.end(), isMissing)) {
+    if (!entries.algorithm.empty() && entries.algorithm != algorithm_.name() &&
+        (entries.needsModel || std::any_of(plans_.begin(), plans_.end(), isMissing))) {
       std::erase_if(entries.tensors, [](const auto& entry) {
         return entry.first != kRemainder && entry.first != kOldMaster;
       });
       entries.steps = 0;
     }
-    entries.algorithm = algorithm_;
+    entries.algorithm = algorithm_.name();
+    entries.needsModel = !algorithm_.stepsTensorsAlone();
     return entries;
   }
 
@@ -140,6 +148,33 @@ class Layout {
       if (stored.side.defined()) options.state.emplace(name + ".scales", matrixOf(stored.side));
     }
     return options;
+  }
+
+  /// The model's state is one tensor in the entries of all of the algorithm's parameters. This
+  /// makes it so again after a load or a move, and hands it to these entries too.
+  void shareModel(Entries& entries, StateMap& states) const {
+    for (const StatePlan& plan : plans_) {
+      if (plan.declared->per != Per::kModel) continue;
+      const std::string key = keyOf(*plan.declared);
+      std::vector<at::Tensor*> places;
+      for (auto& [address, state] : states) {
+        auto* const other = dynamic_cast<TorchState*>(state.get());
+        if (other != nullptr && other->algorithm == algorithm_.name() &&
+            other->tensors.contains(key))
+          places.push_back(&other->tensors[key]);
+      }
+      if (places.empty()) continue;
+      const at::Tensor shared = fitted(*places.front(), key, {}, at::kDouble);
+      for (const at::Tensor* place : places) {
+        if (!place->is_same(shared) &&
+            !fitted(*place, key, {}, at::kDouble).allclose(shared, 0, 0, true))
+          fail(kName, {key,
+                       " belongs to the whole model, but differs between its parameters; change it "
+                       "in place"});
+      }
+      for (at::Tensor* place : places) *place = shared;
+      entries.tensors[key] = shared;
+    }
   }
 
   static constexpr const char* kRemainder = "remainder";
@@ -187,7 +222,7 @@ class Layout {
           given.defined() ? fittedLikeValue(given, key, type) : likeValue(type).fill_(plan.start);
       return {ordered(place)};
     }
-    const Axes sizes(plan.declared->per == Per::kTensor ? 0 : 1, static_cast<int64_t>(plan.count));
+    const Axes sizes(isOneNumber(*plan.declared) ? 0 : 1, static_cast<int64_t>(plan.count));
     place = given.defined() ? fitted(given, key, sizes, type)
                             : at::full(sizes, plan.start, parameter_.options().dtype(type));
     return {place};
@@ -228,7 +263,7 @@ class Layout {
 
   at::Tensor parameter_;
   Axes axes_;
-  std::string_view algorithm_;
+  const Algorithm& algorithm_;
   std::span<const State> declared_;
   bool isTable_ = false;
   int64_t height_ = 0;

@@ -13,21 +13,17 @@ namespace gradstep {
 /// this is one of those, and keeps the algorithm in the one field of theirs that can hold any
 /// bytes.
 class TorchOptions : public torch::optim::LBFGSOptions {
-  static_assert(std::is_trivially_copyable_v<Algorithm>);
-
  public:
-  TorchOptions(const Algorithm& chosen) { algorithm(chosen); }
+  TorchOptions(const Algorithm& chosen) { hold({chosen}); }
 
-  Algorithm algorithm() const {
-    const std::string bytes = line_search_fn().value_or("");
-    Algorithm held;
-    if (bytes.size() != sizeof(held))
-      detail::fail(detail::libtorch::kName, {"gradstep has no algorithm for LBFGSOptions"});
-    std::memcpy(static_cast<void*>(&held), bytes.data(), sizeof(held));
-    return held;
-  }
-  void algorithm(const Algorithm& chosen) {
-    line_search_fn(std::string(reinterpret_cast<const char*>(&chosen), sizeof(chosen)));
+  Algorithm algorithm() const { return held().algorithm; }
+  void algorithm(const Algorithm& chosen) { hold({chosen, matrices()}); }
+
+  /// ParameterOptions::matrices, for each of the group's parameters.
+  std::optional<size_t> matrices() const { return held().matrices; }
+  TorchOptions& matrices(std::optional<size_t> count) {
+    hold({algorithm(), count});
+    return *this;
   }
 
   double get_lr() const override { return algorithm().learningRate(); }
@@ -43,6 +39,8 @@ class TorchOptions : public torch::optim::LBFGSOptions {
     const Algorithm held = algorithm();
     for (const std::string_view name : held.settingNames())
       archive.write(std::string(name), c10::IValue(held.get(name)));
+    if (const std::optional count = matrices())
+      archive.write(kMatrices, c10::IValue(static_cast<int64_t>(*count)));
   }
   void serialize(torch::serialize::InputArchive& archive) override {
     Algorithm held = algorithm();
@@ -51,9 +49,32 @@ class TorchOptions : public torch::optim::LBFGSOptions {
         held.set(name, value.toDouble());
     }
     algorithm(held);
+    if (c10::IValue count; archive.try_read(kMatrices, count))
+      matrices(static_cast<size_t>(count.toInt()));
   }
 
  private:
+  /// No setting can have this name.
+  static constexpr const char* kMatrices = "option:matrices";
+
+  struct Held {
+    Algorithm algorithm{};
+    std::optional<size_t> matrices{};
+  };
+  static_assert(std::is_trivially_copyable_v<Held>);
+
+  Held held() const {
+    const std::string bytes = line_search_fn().value_or("");
+    Held all;
+    if (bytes.size() != sizeof(all))
+      detail::fail(detail::libtorch::kName, {"gradstep has no algorithm for LBFGSOptions"});
+    std::memcpy(static_cast<void*>(&all), bytes.data(), sizeof(all));
+    return all;
+  }
+  void hold(const Held& all) {
+    line_search_fn(std::string(reinterpret_cast<const char*>(&all), sizeof(all)));
+  }
+
   // These would change nothing.
   using LBFGSOptions::history_size, LBFGSOptions::line_search_fn, LBFGSOptions::lr,
       LBFGSOptions::max_eval, LBFGSOptions::max_iter, LBFGSOptions::tolerance_change,

@@ -17,6 +17,8 @@ struct TorchState {
   /// Whose state it is. If its parameter comes under another, which needs other state, it starts
   /// afresh.
   std::string_view algorithm;
+  /// Whether it goes with a state of the whole model, and so means nothing under another algorithm.
+  bool needsModel = false;
 };
 
 namespace detail::libtorch {
@@ -69,6 +71,7 @@ struct Entries {
   std::map<std::string, at::Tensor> tensors{};
   /// Empty if it is not known.
   std::string_view algorithm{};
+  bool needsModel = false;
 
   static Entries of(const ParamState& state) {
     Entries entries;
@@ -78,8 +81,10 @@ struct Entries {
                                               });
     // Without a count, all that matters is whether the first step has been taken.
     entries.steps = steps != nullptr ? *steps : int64_t{!entries.tensors.empty()};
-    if (const auto* ours = dynamic_cast<const TorchState*>(&state))
+    if (const auto* ours = dynamic_cast<const TorchState*>(&state)) {
       entries.algorithm = ours->algorithm;
+      entries.needsModel = ours->needsModel;
+    }
     return entries;
   }
 
@@ -119,7 +124,7 @@ struct Entries {
         visitFields(state, [&](const char* name, at::Tensor& field) { field = rest.take(name); });
     if (count != nullptr) *count = steps;
     auto* const ours = dynamic_cast<TorchState*>(&state);
-    if (ours != nullptr) *ours = {rest.tensors, steps, algorithm};
+    if (ours != nullptr) *ours = {rest.tensors, steps, algorithm, needsModel};
     return ours != nullptr || (count != nullptr && rest.tensors.empty());
   }
 };

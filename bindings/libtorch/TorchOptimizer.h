@@ -51,8 +51,8 @@ class TorchOptimizer : public torch::optim::Optimizer {
   void add_param_group(const torch::optim::OptimizerParamGroup& group) {
     torch::optim::OptimizerParamGroup plain(group.params());
     if (group.has_options()) plain.set_options(AnyOptions::plainCopyOf(group.options()));
-    const gradstep::Optimizer checked(
-        detail::libtorch::algorithmOfAny(plain.has_options() ? plain.options() : defaults()));
+    detail::libtorch::checkGroup(plain.has_options() ? plain.options() : defaults(),
+                                 plain.params());
     torch::optim::Optimizer::add_param_group(plain);
     param_groups_.back().set_options(AnyOptions::plainCopyOf(param_groups_.back().options()));
   }
@@ -82,6 +82,8 @@ class TorchOptimizer : public torch::optim::Optimizer {
   void stepInBackward(bool on = true) {
     checkBetweenSteps();
     if (!on) return onGradient_.reset();
+    for (const Algorithm& algorithm : currentGroups().algorithms)
+      detail::checkStepsTensorsAlone(detail::libtorch::kName, algorithm);
     if (!onGradient_) onGradient_ = std::make_shared<GradientHook::Function>();
     aimHooks();
     for (const auto& [parameter, group] : currentGroups().parameters)
@@ -141,13 +143,14 @@ class TorchOptimizer : public torch::optim::Optimizer {
     std::unordered_set<const void*> seen;
     bool wasEvaluating = false;
     for (size_t g = 0; g < saved.size(); ++g) {
-      const std::array algorithm{algorithmOf(*options.emplace_back(saved[g].readOptions()))};
+      const std::array algorithm{algorithmOf(
+          *options.emplace_back(saved[g].readOptions(matricesOf(param_groups_[g].options()))))};
       const gradstep::Optimizer core = engine_.makeCore(algorithm);
       for (size_t i = 0; i < saved[g].states.size(); ++i) {
         const at::Tensor& parameter = param_groups_[g].params()[i];
         std::optional<Entries>& entries = saved[g].states[i];
         if (!entries || !seen.insert(parameter.unsafeGetTensorImpl()).second) continue;
-        const Layout layout(core, "0", parameter, false);
+        const Layout layout(core, "0", matricesOf(*options.back()), parameter, false);
         // Old master weights wait for the first step, by when the model has been loaded too.
         if (layout.check(*entries) && !entries->tensors.contains(Layout::kOldMaster))
           layout.fit(*entries);
@@ -192,6 +195,7 @@ class TorchOptimizer : public torch::optim::Optimizer {
           groups.parameters.push_back({parameter, groups.algorithms.size()});
       }
       groups.algorithms.push_back(detail::libtorch::algorithmOfAny(group.options()));
+      groups.matrices.push_back(detail::libtorch::matricesOf(group.options()));
     }
     return groups;
   }

@@ -16,7 +16,7 @@ std::variant<Flags, int> parseFlags(int argc, char** argv) {
   app.option_defaults()->always_capture_default();
   app.add_option("--data", flags.data, "Directory of the four IDX files, plain or gzipped");
   auto* optimizer = app.add_option("--optimizer", flags.optimizer,
-                                   "With muon, adamw takes all but the hidden matrix")
+                                   "With muon or normuon, adamw takes all but the hidden matrix")
                         ->check(CLI::IsMember(names));
   auto* rate = app.add_option("--rate", flags.rate, "Learning rate; each optimizer has a default");
   app.add_option("--epochs", flags.epochs)->check(CLI::Range(1, kMost));

@@ -19,11 +19,9 @@ using namespace gradstep;
 
 Algorithm settingsFor(const Flags& flags) {
   // Where the algorithm's own default does not suit this network.
-  const std::map<std::string, double> rates{{"sgd", 0.1},
-                                            {"sparse_momentum", 0.03},
-                                            {"lamb", 5e-3},
-                                            {"muon", 5e-3},
-                                            {"torch_rmsprop", 1e-3}};
+  const std::map<std::string, double> rates{{"sgd", 0.1},      {"sparse_momentum", 0.03},
+                                            {"lamb", 5e-3},    {"muon", 5e-3},
+                                            {"normuon", 5e-3}, {"torch_rmsprop", 1e-3}};
   Algorithm settings = algorithmNamed(flags.optimizer);
   if (rates.contains(flags.optimizer)) settings.setLearningRate(rates.at(flags.optimizer));
   if (flags.rate) settings.setLearningRate(*flags.rate);
@@ -31,7 +29,7 @@ Algorithm settingsFor(const Flags& flags) {
 }
 
 /// Muon is for hidden matrices, in a group of their own. AdamW takes the rest.
-bool isMixed(const Flags& flags) { return flags.optimizer == "muon"; }
+bool isMixed(const Flags& flags) { return flags.optimizer.ends_with("muon"); }
 
 /// What a checkpoint keeps of a run in its notes.
 struct Progress {

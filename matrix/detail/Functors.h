@@ -48,24 +48,31 @@ struct ParameterProbe<F, std::tuple<Before...>, T, std::tuple<After...>> {
   static constexpr bool kGenericCopy = requires {
     static_cast<void (F::*)(Before..., T, After...) const>(&F::operator());
   };
+  // The braces keep auto from fitting.
+  template <class Other>
+  static constexpr bool kIsFor = requires(const F& f) {
+    f(std::declval<Before>()..., {std::declval<Other>()}, std::declval<After>()...);
+  };
 };
 
 template <class F, class Arguments, std::size_t... kBefore, std::size_t... kAfter>
-constexpr bool takesCopy(std::index_sequence<kBefore...> /*before*/,
-                         std::index_sequence<kAfter...> /*after*/) {
-  constexpr std::size_t kAt = sizeof...(kBefore);
-  using Probe = ParameterProbe<F, std::tuple<std::tuple_element_t<kBefore, Arguments>...>,
-                               std::remove_reference_t<std::tuple_element_t<kAt, Arguments>>,
-                               std::tuple<std::tuple_element_t<kAt + 1 + kAfter, Arguments>...>>;
-  return Probe::kPlainCopy || Probe::kGenericCopy;
-}
+auto probeBetween(std::index_sequence<kBefore...> /*before*/,
+                  std::index_sequence<kAfter...> /*after*/)
+    -> ParameterProbe<
+        F, std::tuple<std::tuple_element_t<kBefore, Arguments>...>,
+        std::remove_reference_t<std::tuple_element_t<sizeof...(kBefore), Arguments>>,
+        std::tuple<std::tuple_element_t<sizeof...(kBefore) + 1 + kAfter, Arguments>...>>;
 
-/// Whether F, called with that tuple's arguments, is sure to take the one at kAt by value.
+/// For the parameter at kAt, when F is called with that tuple's arguments.
+template <class F, class Arguments, std::size_t kAt>
+using ProbeOf = decltype(probeBetween<F, Arguments>(
+    std::make_index_sequence<kAt>{},
+    std::make_index_sequence<std::tuple_size_v<Arguments> - kAt - 1>{}));
+
+/// Whether F is sure to take that argument by value.
 template <class F, class Arguments, std::size_t kAt>
 constexpr bool takesCopyOf() {
-  return takesCopy<F, Arguments>(
-      std::make_index_sequence<kAt>{},
-      std::make_index_sequence<std::tuple_size_v<Arguments> - kAt - 1>{});
+  return ProbeOf<F, Arguments, kAt>::kPlainCopy || ProbeOf<F, Arguments, kAt>::kGenericCopy;
 }
 
 /// Whether an op can reach neither its operands nor anything of its caller's.

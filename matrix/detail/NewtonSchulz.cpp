@@ -1,5 +1,7 @@
 #include "gradstep/matrix/detail/NewtonSchulz.h"
 
+#include <algorithm>
+
 #include "gradstep/matrix/detail/Builtin.h"
 #include "gradstep/matrix/detail/Ops.h"
 #include "gradstep/matrix/detail/Reduce.h"
@@ -10,15 +12,36 @@ namespace {
 
 constexpr std::string_view kOrthogonalize = "orthogonalize";
 
+/// With the paper's safety factor of 1.01, as NVIDIA's emerging-optimizers 0.3 has them.
+constexpr Coefficients kPolarExpress[]{{8.2051, -22.9019, 16.4607}, {4.0664, -2.8612, 0.5184},
+                                       {3.9096, -2.8234, 0.5250},   {3.2856, -2.4153, 0.4853},
+                                       {2.2779, -1.6198, 0.3985},   {1.8726, -1.2307, 0.3585},
+                                       {1.8564, -1.2132, 0.3568},   {1.875, -1.25, 0.375}};
+
+Coefficients coefficientsOf(const OrthogonalizeOptions& options, size_t iteration) {
+  const std::span<const Coefficients> list =
+      options.polarExpress ? kPolarExpress : listedCoefficients(options);
+  return list.empty() ? Coefficients{options.a, options.b, options.c}
+                      : list[atMost(iteration, list.size() - 1)];
+}
+
 /// The Gram form trades products with X for more products of squares. Counted in whole products, it
 /// does less from this ratio of the sides on, and counted in symmetric halves, sooner.
 bool suitsGramForm(size_t height, size_t width) {
   return 2 * std::max(height, width) > 3 * std::min(height, width);
 }
 
+/// The Gram form lets rounding errors grow from one iteration to the next. In TF32, Muon's own
+/// polynomial has room for them, but Polar Express's would send a singular value past a million.
+bool toleratesGramForm(const View& x, const OrthogonalizeOptions& options) {
+  const bool inTf32 = x.device.isGpu() && x.type == ElementType::kFloat && options.tensorCores;
+  const Coefficients usual = coefficientsOf({}, 0);
+  return !inTf32 || (coefficientsOf(options, 0) == usual && listedCoefficients(options).empty());
+}
+
 /// Several iterations are one product with a polynomial Q in R = XX'. Rounding gives R small
-/// negative eigenvalues, which each iteration multiplies by about 12. So after a few, Q is applied
-/// and R is made afresh.
+/// negative eigenvalues, which each iteration multiplies by a squared, 12 or more. So after a few,
+/// Q is applied and R is made afresh.
 size_t iterationsInRound(size_t round, bool gram) { return !gram ? 1 : round == 0 ? 2 : 3; }
 
 size_t squaresFor(bool gram) { return gram ? 4 : 2; }
@@ -65,12 +88,12 @@ struct Iteration {
   }
 
   void run(bool gram, double scale) {
-    auto left = static_cast<size_t>(options.iterations);
-    for (size_t round = 0; left > 0; ++round) {
-      const size_t iterations = atMost(iterationsInRound(round, gram), left);
-      left -= iterations;
+    const auto all = static_cast<size_t>(options.iterations);
+    Range iterations;
+    for (size_t round = 0; iterations.end < all; ++round) {
+      iterations = {iterations.end, atMost(iterations.end + iterationsInRound(round, gram), all)};
       const Stack q = polynomial(iterations);
-      const MulOptions how{.transposeB = isTall(), .scaleAB = left == 0 ? scale : 1};
+      const MulOptions how{.transposeB = isTall(), .scaleAB = iterations.end == all ? scale : 1};
       backend().multiply(isTall() ? products(next, now, q, how) : products(next, q, now, how));
       std::swap(now, next);
     }
@@ -91,22 +114,23 @@ struct Iteration {
     backend().mirror({c, c, count});
   }
 
-  /// The Q whose product with X is X after that many iterations.
-  Stack polynomial(size_t iterations) const {
+  /// The Q whose product with X is X after those iterations.
+  Stack polynomial(Range iterations) const {
     auto [r, p, q, spare] = squares;
     backend().multiplyLower(
         products(r, now, now, {.transposeA = isTall(), .transposeB = !isTall()}));
     backend().mirror({r, r, count});
-    if (iterations == 1) q = p;
-    for (size_t i = 0; i < iterations; ++i) {
+    if (iterations.size() == 1) q = p;
+    for (size_t i = 0; i < iterations.size(); ++i) {
+      const auto [a, b, c] = coefficientsOf(options, iterations.begin + i);
       const Stack factor = i == 0 ? q : p;
-      backend().multiplyLower(products(factor, r, r, {.transposeB = true, .scaleAB = options.c}));
-      backend().mirror({factor, r, count, options.b, options.a});
+      backend().multiplyLower(products(factor, r, r, {.transposeB = true, .scaleAB = c}));
+      backend().mirror({factor, r, count, b, a});
       if (i > 0) {
         multiplySymmetric(spare, q, factor);
         std::swap(q, spare);
       }
-      if (i + 1 == iterations) break;
+      if (i + 1 == iterations.size()) break;
       multiplySymmetric(spare, r, factor);
       multiplySymmetric(r, factor, spare);
     }
@@ -116,17 +140,16 @@ struct Iteration {
 
 }  // namespace
 
-size_t newtonSchulzScratch(size_t height, size_t width) {
-  const size_t side = std::min(height, width);
-  return paddedForProducts(2) + paddedForProducts(height * width) +
-         squaresFor(suitsGramForm(height, width)) * paddedForProducts(side * side);
+std::span<const Coefficients> listedCoefficients(const OrthogonalizeOptions& options) {
+  const std::span all = options.coefficients;
+  return {all.begin(), std::find(all.begin(), all.end(), Coefficients{})};
 }
 
 void newtonSchulz(const View& out, const View& x, size_t count, const View& scratch,
                   const OrthogonalizeOptions& options, double scale) {
   const size_t height = x.height / count;
   const size_t side = std::min(height, x.width);
-  const bool gram = suitsGramForm(height, x.width);
+  const bool gram = suitsGramForm(height, x.width) && toleratesGramForm(x, options);
   const auto stackOf = [height](View all) {
     all.height = height;
     return Stack{all, height * all.stride};
@@ -168,3 +191,10 @@ AnyMatrix takeWorkspace(std::string_view function, AnyMatrix* kept, size_t count
 }
 
 }  // namespace gradstep::detail
+
+size_t gradstep::orthogonalizeScratch(size_t height, size_t width) {
+  using namespace detail;
+  const size_t side = std::min(height, width);
+  return paddedForProducts(2) + paddedForProducts(height * width) +
+         squaresFor(suitsGramForm(height, width)) * paddedForProducts(side * side);
+}

@@ -2,17 +2,14 @@
 
 #include "gradstep/matrix/Orthogonalize.h"
 #include "gradstep/matrix/detail/Checks.h"
-#include "gradstep/utils/detail/Domain.h"
 
 namespace gradstep::detail {
-
-inline constexpr Domain kIterations{0, 100, "from 0 to 100"};
 
 /// Rounds a count of elements up, so that what follows them is aligned for any vector.
 inline size_t paddedForProducts(size_t elements) { return ceilDiv(elements, 64) * 64; }
 
-/// In elements, for each matrix.
-size_t newtonSchulzScratch(size_t height, size_t width);
+/// The user's own list, which may be empty.
+std::span<const Coefficients> listedCoefficients(const OrthogonalizeOptions& options);
 
 /// out = scale * orthogonalize(x), for `count` matrices that lie one under another. They must be
 /// contiguous if there are several. On a GPU it waits for nothing.

@@ -13,6 +13,8 @@
 #include "gradstep/optimizers/rules/Lion.h"
 #include "gradstep/optimizers/rules/Muon.h"
 #include "gradstep/optimizers/rules/Nadam.h"
+#include "gradstep/optimizers/rules/NorMuon.h"
+#include "gradstep/optimizers/rules/Prodigy.h"
 #include "gradstep/optimizers/rules/ProximalAdagrad.h"
 #include "gradstep/optimizers/rules/Radam.h"
 #include "gradstep/optimizers/rules/Rmsprop.h"

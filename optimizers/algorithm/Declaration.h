@@ -4,6 +4,7 @@
 #include <typeinfo>
 
 #include "gradstep/optimizers/Definition.h"
+#include "gradstep/optimizers/Options.h"
 #include "gradstep/optimizers/step/Pass.h"
 
 // A Definition with its types erased: all that the rest of the library knows of an algorithm.
@@ -15,9 +16,6 @@ struct Stages;
 namespace cuda {
 struct Stages;
 }
-
-/// Of state per element, of state per row or column, and of state per tensor.
-inline constexpr size_t kMostStates = 4;
 
 /// The places of a rule's operands.
 inline constexpr size_t kValue = 0;
@@ -77,7 +75,10 @@ struct Declaration {
   const void* defaults;
   std::span<const Field> fields;
   std::span<const State> states;
+  /// Those that it always takes, and all that it takes while the setting `sumsOnlyWith` is on.
   PassList passes;
+  PassList passesWithSums;
+  std::string_view sumsOnlyWith;
   /// How many the rule takes for each element: the value, the gradient, state and any workspace.
   size_t operands;
   /// And how many after those: one for the row, and then one for the column.
@@ -89,6 +90,7 @@ struct Declaration {
   std::string_view evalState;
   /// Null unless there is such a state.
   double (*evalWeight)(const void* settings);
+  std::string_view (*conflictIn)(const void* settings);
   const cpu::Stages* onCpu;
   /// Null if it was compiled without CUDA.
   const cuda::Stages* onGpu;
@@ -102,6 +104,10 @@ constexpr bool isPerLine(const State& state) {
   return state.per == Per::kRow || state.per == Per::kColumn;
 }
 
+constexpr bool isOneNumber(const State& state) {
+  return state.per == Per::kTensor || state.per == Per::kModel;
+}
+
 /// The setting that has this role, or 0 if none has.
 double settingOf(const Algorithm& algorithm, Role role);
 inline double decayOf(const Algorithm& algorithm) { return settingOf(algorithm, Role::kDecay); }
@@ -110,9 +116,19 @@ double startOf(const Algorithm& algorithm, const State& state);
 Algorithm withLearningRate(std::string_view function, Algorithm algorithm, double learningRate);
 /// Whether the algorithm's settings call for this state.
 bool needs(const Algorithm& algorithm, const State& state);
+/// Those that its settings call for.
+PassList passesOf(const Algorithm& algorithm);
+/// The setting, if one is on, under which it cannot step a sparse table.
+std::string_view denseOnlySetting(const Algorithm& algorithm);
+/// For the bindings, whose tensors have any rank. One of rank 3 may be a stack of matrices or a
+/// filter, and a vector is seldom meant, so the user must say.
+void checkSaysMatrices(std::string_view function, const Algorithm& algorithm,
+                       const ParameterOptions& options);
+void checkStepsTensorsAlone(std::string_view function, const Algorithm& algorithm);
 /// Refuses a value that the field cannot take.
 void checkField(std::string_view function, const Field& field, double value);
-/// Refuses a setting that is outside its domain, or too large for arithmetic in `type`.
+/// Refuses a setting that is outside its domain, too large for arithmetic in `type`, or in conflict
+/// with another.
 void checkSettings(std::string_view function, const Algorithm& algorithm, ElementType type);
 
 }  // namespace gradstep::detail

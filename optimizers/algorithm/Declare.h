@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "gradstep/optimizers/cpu/Stages.h"
 
 // Makes the Declaration of an algorithm, ours or a user's.
@@ -9,21 +11,26 @@ template <class S, size_t kIndex>
 Field fieldOf() {
   static constexpr auto kSetting = Definition<S>::kSettings[kIndex];
   static constexpr auto kMember = kMemberOf<S, kIndex>;
-  using Number = std::remove_reference_t<decltype(std::declval<S&>().*kMember)>;
+  using Number = std::remove_reference_t<std::invoke_result_t<decltype(kMember), S&>>;
   constexpr Field::Kind kKind = std::is_same_v<Number, bool> ? Field::Kind::kFlag
                                 : std::is_integral_v<Number> ? Field::Kind::kWhole
                                                              : Field::Kind::kNumber;
   static_assert(
-      kSetting.role == Role::kNone ||
+      kSetting.role == Role::kNone || kSetting.role == Role::kOfModel ||
           kKind == (kSetting.role == Role::kMaximize ? Field::Kind::kFlag : Field::Kind::kNumber),
       "the rate and the decay must be float or double, and maximize a bool");
-  return {kSetting.name,
-          kSetting.domain,
-          kSetting.role,
-          kKind,
-          std::is_same_v<Number, int64_t> ? 0x1p53 : static_cast<double>(kLargest<Number>),
-          [](const void* s) { return static_cast<double>(static_cast<const S*>(s)->*kMember); },
-          [](void* s, double value) { static_cast<S*>(s)->*kMember = static_cast<Number>(value); }};
+  return {
+      kSetting.name,
+      kSetting.domain,
+      kSetting.role,
+      kKind,
+      std::is_same_v<Number, int64_t> ? 0x1p53 : static_cast<double>(kLargest<Number>),
+      [](const void* s) {
+        return static_cast<double>(std::invoke(kMember, *static_cast<S*>(const_cast<void*>(s))));
+      },
+      [](void* s, double value) {
+        std::invoke(kMember, *static_cast<S*>(s)) = static_cast<Number>(value);
+      }};
 }
 
 template <class S, size_t... kIndex>
@@ -77,7 +84,9 @@ Declaration declare(const cuda::Stages* onGpu) {
           .defaults = &defaults,
           .fields = fields,
           .states = kStatesOf<S>,
-          .passes = passesOf<S>(),
+          .passes = passesOf<S>(D::kSumsOnlyWith.empty()),
+          .passesWithSums = passesOf<S>(true),
+          .sumsOnlyWith = D::kSumsOnlyWith,
           .operands = kOperandsOf<S>,
           .lineOperands = kLineOperandsOf<S>,
           .norms = D::kNorms,
@@ -85,6 +94,9 @@ Declaration declare(const cuda::Stages* onGpu) {
           .wholeMatrix = wholeMatrixStageOf<S>(),
           .evalState = D::kEvalState,
           .evalWeight = evalWeightOf<S>(),
+          .conflictIn = [](const void* s) -> std::string_view {
+            return D::conflictIn(*static_cast<const S*>(s));
+          },
           .onCpu = &onCpu,
           .onGpu = onGpu};
 }

@@ -50,9 +50,15 @@ constexpr bool takesOperands(std::index_sequence<kState...> /*all*/) {
   return std::is_invocable_v<const Rule&, T&, T, decltype((void)kState, std::declval<T&>())...>;
 }
 
-template <class S, bool kOpening>
+/// What runs on the elements before the rule, or else the rule itself.
+template <class S>
+inline constexpr Functor kFirstFunctor = Definition<S>::kWholeMatrix ? Functor::kOpening
+                                         : kHasSums<S>               ? Functor::kTerms
+                                                                     : Functor::kRule;
+
+template <class S, Functor kFunctor>
 constexpr void checkRule() {
-  using Rule = RuleOf<S, double, kOpening>;
+  using Rule = RuleOf<S, double, kFunctor>;
   static_assert(sizeof(Rule) <= kMostRuleBytes, "a rule may take at most 256 bytes in double");
   static_assert(std::is_trivially_destructible_v<Rule>, "a rule must be plain numbers and flags");
   static_assert(!kHoldsReference<Rule>,
@@ -69,13 +75,14 @@ template <class S>
 constexpr void checkWrites() {
   constexpr bool kWhole = Definition<S>::kWholeMatrix;
   constexpr unsigned kStates = ((1U << countStates<S>(Per::kElement)) - 1) << kFirstState;
-  static_assert((kWrittenOperands<S, false> & 1U << kValue) != 0,
+  constexpr unsigned kWritten = kWrittenOperands<S, Functor::kRule>;
+  static_assert((kWritten & 1U << kValue) != 0,
                 "a rule must take the weight by reference: write T& w, not T w");
-  static_assert(((kWrittenOperands<S, false> | kWrittenOperands<S, kWhole>)&kStates) == kStates,
+  static_assert(((kWritten | kWrittenOperands<S, kFirstFunctor<S>>)&kStates) == kStates,
                 "a rule must take its state by reference: write T& m, or const T& m if it only "
                 "reads it, not T m");
   if constexpr (kWhole) {
-    static_assert(kWrittenOperands<S, true> >> (kOperandsOf<S> - 1) != 0,
+    static_assert(kWrittenOperands<S, Functor::kOpening> >> (kOperandsOf<S> - 1) != 0,
                   "an opening rule must take the workspace by reference: write T& x, not T x");
   } else if constexpr (kLineOperandsOf<S> != 0) {
     static_assert(
@@ -97,15 +104,57 @@ constexpr bool factorCopies(std::index_sequence<kScalar...> /*all*/) {
   };
 }
 
+template <class S, size_t kAt, size_t... kState>
+constexpr bool modelFactorCopies(std::index_sequence<kState...> /*all*/) {
+  return requires {
+    Definition<S>::modelFactor(
+        S{}, Sums{},
+        std::declval<std::conditional_t<kState == kAt, volatile double&&, double&>>()...);
+  };
+}
+
+template <class S, size_t... kState>
+constexpr void checkModelFactor(std::index_sequence<kState...> /*ofModel*/) {
+  static_assert(kHasModelFactor<S> || !DefinesModelFactor<S>,
+                "modelFactor() runs only if there are sums or state for it: declare kSums, or a "
+                "state with Per::kModel");
+  static_assert(!(modelFactorCopies<S, kState>(std::index_sequence<kState...>{}) || ...),
+                "modelFactor() must take its state by reference: write double& d, not double d");
+  static_assert(!kHasModelFactor<S> || (Definition<S>::kSparse == SparseRows::kRefused &&
+                                        Definition<S>::kSumsOnlyWith.empty()),
+                "modelFactor() goes with neither sparse tables nor kSumsOnlyWith");
+}
+
+template <class S, size_t... kAt>
+constexpr void checkSums(std::index_sequence<kAt...> /*operands*/) {
+  using D = Definition<S>;
+  static_assert(
+      kHasSums<S> || !requires { &D::template terms<double>; },
+      "terms() runs only if there are sums: declare kSums, their number");
+  static_assert(D::kSumsOnlyWith.empty() || countNamed(D::kSettings, D::kSumsOnlyWith) > 0,
+                "kSumsOnlyWith must name a setting");
+  if constexpr (kHasSums<S>) {
+    using Given = std::invoke_result_t<RuleOf<S, double, Functor::kTerms>,
+                                       std::conditional_t<kAt == kGrad, double, double&>...>;
+    static_assert(D::kSums <= kMostSums && std::is_same_v<Given, Terms<double, D::kSums>>,
+                  "the functor of terms() must return kSums numbers, at most 4, as in Terms{a, b}");
+    static_assert(kHasFactor<S> || kHasModelFactor<S>,
+                  "sums need factor() or modelFactor() to receive them");
+    static_assert(!D::kWholeMatrix && kLinesOf<S> == 0,
+                  "sums go with neither kWholeMatrix nor state per row or column");
+    static_assert(D::kSparse == SparseRows::kRefused || !D::kSumsOnlyWith.empty(),
+                  "sums rule out sparse tables, unless kSumsOnlyWith can turn them off");
+  }
+}
+
 /// A stage that is defined but not declared would never run.
 template <class S, size_t... kScalar>
 constexpr void checkStages(std::index_sequence<kScalar...> /*perTensor*/) {
   using D = Definition<S>;
-  constexpr bool kDefinesFactor = requires { &D::factor; }
-  || requires { D::factor(S{}, StepContext{}, TensorNorms{}); };
-  static_assert(kHasFactor<S> || !kDefinesFactor,
-                "factor() runs only if there are norms or state for it: declare kNorms, such as "
-                "kGradientNorm | kValueNorm, or a state with Per::kTensor");
+  static_assert(
+      kHasFactor<S> || !DefinesFactor<S>,
+      "factor() runs only if there are norms, sums or state for it: declare kNorms, such as "
+      "kGradientNorm | kValueNorm, kSums, or a state with Per::kTensor");
   if constexpr (requires { &D::factor; }) {
     static_assert(!(factorCopies<S, kScalar>(std::index_sequence<kScalar...>{}) || ...),
                   "factor() must take its state by reference: write double& b, or const double& b "
@@ -123,13 +172,14 @@ template <class S>
 constexpr void checkDefinition() {
   using D = Definition<S>;
   static_assert(sizeof(S) <= Algorithm::kMostSettingsBytes,
-                "an algorithm's settings may take at most 128 bytes");
+                "an algorithm's settings may take at most 384 bytes");
   static_assert(std::is_trivially_copyable_v<S> && alignof(S) <= alignof(double),
                 "an algorithm's settings must be plain numbers and flags");
   static_assert(kOperandsOf<S> + kLineOperandsOf<S> <= kMostOperands,
                 "an algorithm may have at most 4 states per element, less one under kWholeMatrix, "
                 "or else one for each per row or column");
-  static_assert(kScalarsOf<S> <= kMostStates, "an algorithm may have at most 4 states per tensor");
+  static_assert(kScalarsOf<S> <= kMostStates && kModelStatesOf<S> <= kMostStates,
+                "an algorithm may have at most 4 states per tensor, and 4 of the model");
   static_assert(kLinesOf<S> <= kMostStates,
                 "an algorithm may have at most 4 states per row or column");
   static_assert(
@@ -138,10 +188,11 @@ constexpr void checkDefinition() {
       "without kWholeMatrix there may be one state per row, and beside it one per column");
   static_assert(kLineOperandsOf<S> < 2 || D::kSparse == SparseRows::kRefused,
                 "state per column rules out sparse tables");
-  static_assert(!D::kStacks || (D::kWholeMatrix && kLinesOf<S> == 0),
-                "kStacks needs kWholeMatrix, and rules out state per row or column");
-  checkRule<S, false>();
-  checkRule<S, D::kWholeMatrix>();
+  static_assert(!D::kStacks || D::kWholeMatrix, "kStacks needs kWholeMatrix");
+  checkRule<S, Functor::kRule>();
+  checkRule<S, kFirstFunctor<S>>();
+  checkSums<S>(std::make_index_sequence<kOperandsOf<S> + kLineOperandsOf<S>>{});
+  checkModelFactor<S>(std::make_index_sequence<kModelStatesOf<S>>{});
   checkWrites<S>();
   checkStages<S>(std::make_index_sequence<kScalarsOf<S>>{});
   static_assert(countRole<S>(Role::kRate) == 1 && countRole<S>(Role::kDecay) <= 1 &&

@@ -43,7 +43,27 @@ inline constexpr size_t kLineOperandsOf = Definition<S>::kWholeMatrix ? 0 : kLin
 template <class S>
 inline constexpr size_t kScalarsOf = countStates<S>(Per::kTensor);
 template <class S>
-inline constexpr bool kHasFactor = Definition<S>::kNorms != 0 || kScalarsOf<S> > 0;
+inline constexpr size_t kModelStatesOf = countStates<S>(Per::kModel);
+template <class S>
+inline constexpr bool kHasSums = Definition<S>::kSums != 0;
+template <class S>
+concept DefinesFactor = requires {
+  &Definition<S>::factor;
+}
+|| requires { Definition<S>::factor(S{}, StepContext{}, TensorNorms{}); };
+template <class S>
+concept DefinesModelFactor = requires {
+  &Definition<S>::modelFactor;
+}
+|| requires { Definition<S>::modelFactor(S{}, Sums{}); };
+/// Whether factor() has anything to go by but sums.
+template <class S>
+inline constexpr bool kAlwaysHasFactor = Definition<S>::kNorms != 0 || kScalarsOf<S> > 0;
+template <class S>
+inline constexpr bool kHasFactor = kAlwaysHasFactor<S> || (kHasSums<S> && DefinesFactor<S>);
+template <class S>
+inline constexpr bool kHasModelFactor = kModelStatesOf<S> > 0 ||
+                                        (kHasSums<S> && DefinesModelFactor<S>);
 template <class S>
 inline constexpr bool kHasDirection = (Definition<S>::kNorms & kDirectionNorm) != 0;
 template <class S>
@@ -55,13 +75,15 @@ inline constexpr unsigned kDoubleScalars =
     maskOfStates<S>([](const State& state) { return state.wide; }, Per::kTensor);
 
 template <class S>
-constexpr PassList passesOf() {
+constexpr PassList passesOf(bool withSums) {
   PassList passes{Pass::kUpdate};
   if (kLineOperandsOf < S >> 0)
     passes.add({Pass::kSumLines, Pass::kAdvanceLines, Pass::kSumCrossing, Pass::kAdvanceCrossing});
   if (kLineOperandsOf < S >> 1) passes.add({Pass::kSumRows});
   if (Definition<S>::kNorms != 0) passes.add({Pass::kSumNorms});
-  if (kHasFactor<S>) passes.add({Pass::kFactor});
+  if (kHasSums<S> && withSums) passes.add({Pass::kSumTerms});
+  if (kHasModelFactor<S>) passes.add({Pass::kModelFactor});
+  if (withSums ? kHasFactor<S> : kAlwaysHasFactor<S>) passes.add({Pass::kFactor});
   if (Definition<S>::kWholeMatrix) passes.add({Pass::kOpening, Pass::kTransform});
   return passes;
 }
@@ -102,32 +124,57 @@ GRADSTEP_HD S settingsIn(const StepContext& context, S settings) {
   return settings;
 }
 
-/// The algorithm's rule, or its opening rule.
-template <class S, class T, bool kOpening>
+/// What a Definition makes to run on each element.
+enum class Functor { kRule, kOpening, kTerms };
+
+template <class S, class T, Functor kFunctor>
 GRADSTEP_HD auto makeRule(const S& settings, StepContext context) {
-  if constexpr (!kHasFactor<S>) context.factor = kNan<double>;
-  if constexpr (kOpening) {
+  if constexpr (kFunctor == Functor::kTerms || !(kHasFactor<S> || kHasModelFactor<S>))
+    context.factor = kNan<double>;
+  if constexpr (kFunctor == Functor::kOpening) {
     return Definition<S>::template opening<T>(settingsIn(context, settings), context);
+  } else if constexpr (kFunctor == Functor::kTerms) {
+    return Definition<S>::template terms<T>(settingsIn(context, settings), context);
   } else {
     return Definition<S>::template rule<T>(settingsIn(context, settings), context);
   }
 }
 
-template <class S, class T, bool kOpening = false>
-using RuleOf = decltype(makeRule<S, T, kOpening>(S{}, StepContext{}));
+template <class S, class T, Functor kFunctor = Functor::kRule>
+using RuleOf = decltype(makeRule<S, T, kFunctor>(S{}, StepContext{}));
+
+/// As masks, the operands that a functor takes by reference, and those that it takes as Unused.
+struct OperandUse {
+  unsigned byReference;
+  unsigned unused;
+};
 
 template <class Rule, size_t... kIndex>
-constexpr unsigned operandsByReference(std::index_sequence<kIndex...> /*all*/) {
+constexpr OperandUse operandUseOf(std::index_sequence<kIndex...> /*all*/) {
   using Arguments = std::tuple<std::conditional_t<kIndex == kGrad, double, double&>...>;
-  return ((takesCopyOf<Rule, Arguments, kIndex>() ? 0U : 1U << kIndex) | ...);
+  return {((takesCopyOf<Rule, Arguments, kIndex>() ? 0U : 1U << kIndex) | ...),
+          ((ProbeOf<Rule, Arguments, kIndex>::template kIsFor<Unused> ? 1U << kIndex : 0U) | ...)};
 }
 
-/// Bit i is set if the rule may change operand i. One that it takes by value is not stored again.
-template <class S, bool kOpening>
-inline constexpr unsigned kWrittenOperands =
-    operandsByReference<RuleOf<S, double, kOpening>>(
-        std::make_index_sequence<kOperandsOf<S> + kLineOperandsOf<S>>{}) &
-    ((1U << kOperandsOf<S>)-1) & ~(1U << kGrad);
+template <class S, Functor kFunctor>
+inline constexpr OperandUse kOperandUse = operandUseOf<RuleOf<S, double, kFunctor>>(
+    std::make_index_sequence<kOperandsOf<S> + kLineOperandsOf<S>>{});
+template <class S>
+inline constexpr unsigned kAllOperands = (1U << kOperandsOf<S>)-1;
+/// Bit i is set if the functor need not be given operand i.
+template <class S, Functor kFunctor>
+inline constexpr unsigned kUnusedOperands = kOperandUse<S, kFunctor>.unused& kAllOperands<S>;
+/// And if it may change it. One that it takes by value is not stored again.
+template <class S, Functor kFunctor>
+inline constexpr unsigned kWrittenOperands = kOperandUse<S, kFunctor>.byReference& kAllOperands<S> &
+                                             ~kUnusedOperands<S, kFunctor> & ~(1U << kGrad);
+
+/// A rule may have a flag that it returns from fork(). Its CPU loops are then compiled for each
+/// value, and so are free of the tests of that flag.
+template <class Rule>
+concept Forks = requires(const Rule& rule) {
+  { rule.fork() } -> std::same_as<bool>;
+};
 
 inline constexpr size_t kMostRuleBytes = 256;
 

@@ -55,7 +55,7 @@ Item stateItem(const Parameter& parameter, const KeptState& state, std::string_v
   const State& declared = *state.declared;
   const States& states = parameter.states();
   const size_t count = states.outline().countOf(declared);
-  const bool shared = parameter.isShared() && declared.per != Per::kTensor;
+  const bool shared = parameter.isShared() && !isOneNumber(declared);
   Item item{stateKey(parameter.name(), declared.name, prefix),
             {count},
             count,

@@ -43,6 +43,10 @@ void Restoration::fitParameter(const Parameter& parameter) {
     refuse({who, " is ", run->sparse ? "sparse" : "dense", " in the file, but not here"});
   if (run != nullptr && run->options.order != parameter.options().order)
     refuse({"the state of ", who, " is for another order; loadWeights reads its values"});
+  const size_t matrices = parameter.options().matrices.value_or(1);
+  if (run != nullptr && !options_.keepSettings && run->options.matrices.value_or(1) != matrices)
+    tolerate({who, " has matrices = ", run->options.matrices.value_or(1), " in the file, but ",
+              matrices, " here"});
 
   const Algorithm& algorithm = groups_[parameter.group().index].next;
   checkSettings(context, algorithm, parameter.type());

@@ -64,6 +64,8 @@ JsonWriter encode(const Manifest::Parameter& parameter) {
       .add("sparse", parameter.sparse)
       .add("step", parameter.record.steps);
   if (parameter.options.weightDecay) json.add("weightDecay", *parameter.options.weightDecay);
+  if (const size_t matrices = parameter.options.matrices.value_or(1); matrices != 1)
+    json.add("matrices", uint64_t{matrices});
   if (parameter.sparse) json.add("age", parameter.record.age);
   if (parameter.options.order != Order::kRowMajor)
     json.add("order", kOrders[static_cast<size_t>(parameter.options.order)]);
@@ -140,6 +142,8 @@ class Decoder {
       Manifest::Parameter& made = result.parameters[name] = parameter(stored, stored.at("group"));
       made.record.steps = stepCount("a parameter's step", stored.at("step"));
       if (made.sparse) made.record.age = stepCount("a table's age", stored.at("age"));
+      if (stored.contains("matrices"))
+        made.options.matrices = countOf(context_, "matrices", stored.at("matrices"));
       if (stored.contains("order"))
         made.options.order = named<Order>(kOrders, "order", stored.at("order"));
     });

@@ -32,10 +32,10 @@ class Runner {
   /// tensors that it updates, or only stacked ones, so that the threads' shares are even.
   Range waveFrom(size_t first) const {
     constexpr size_t kWorkPerThread = size_t{1} << 18;
-    const bool rereads =
-        step_.normsIn(Pass::kSumNorms, step_.norms) != 0 || step_.passes.has(Pass::kSumLines);
-    if (step_.peers != nullptr || (!rereads && step_.stacks.empty()))
-      return {first, tensors_.size()};
+    const bool rereads = step_.normsIn(Pass::kSumNorms, step_.norms) != 0 ||
+                         step_.passes.has(Pass::kSumLines) || step_.passes.has(Pass::kSumTerms);
+    const bool needsAll = step_.peers != nullptr || step_.passes.has(Pass::kModelFactor);
+    if (needsAll || (!rereads && step_.stacks.empty())) return {first, tensors_.size()};
     if (rereads) {
       const size_t limit = tensors_[first].workBefore + kWorkPerThread * threads_;
       return {first, std::max(first + 1, firstEndingAfter(limit))};
@@ -48,6 +48,7 @@ class Runner {
 
   void run(Pass pass, const Wave& wave) const {
     if (pass != Pass::kSumGradients && pass != Pass::kUpdate && !step_.updates()) return;
+    if (pass == Pass::kModelFactor) return setModelFactors();
     if (pass == Pass::kFactor) {
       return forEachTensor(wave.tensors, [&](size_t index) {
         if (const auto set = tensors_[index].algorithm->onCpu->factor) set(step_, index);
@@ -59,12 +60,17 @@ class Runner {
       ChunkWorker<float> onFloats(step_, pass);
       ChunkWorker<double> onDoubles(step_, pass);
       forEachShare(wave, worker, [&](const Chunks& chunks) {
-        if (!wave.runs(pass, *chunks.tensor.algorithm)) return;
+        if (!wave.runs(pass, step_.passesOf(chunks.tensor))) return;
         chunks.tensor.isDouble() ? onDoubles.run(chunks) : onFloats.run(chunks);
       });
     };
     // The next wave has other tensors, so no thread need wait for the last pass of this one.
     region_ != nullptr&& pass == Pass::kUpdate ? body(*region_) : onAll(body);
+    if (pass == Pass::kSumTerms) {
+      forEachTensor(wave.tensors, [&](size_t index) {
+        step_.tensorTerms[index] = sum(step_.chunkTerms, step_.chunksWithTerms(tensors_[index]));
+      });
+    }
     if (!takesNorms) return;
     forEachTensor(wave.tensors, [&](size_t index) {
       forEachNorm(step_.normsIn(pass, step_.norms), [&](NormSet norm) {
@@ -85,10 +91,21 @@ class Runner {
   }
 
  private:
-  static SumSquares sum(const SumSquares* sums, Range range) {
-    SumSquares total{};
+  template <class Sum>
+  static Sum sum(const Sum* sums, Range range) {
+    Sum total{};
     for (size_t i = range.begin; i < range.end; ++i) total.add(sums[i]);
     return total;
+  }
+
+  void setModelFactors() const {
+    onAll([&](Worker worker) {
+      for (const Batch& batch : step_.batches) {
+        if (worker.index != 0 || !step_.leadsModel(batch)) continue;
+        const ModelShare all{step_, batch.tensors.begin};
+        all.handOut((all.*batch.algorithm->onCpu->modelFactor)(all.addUp()));
+      }
+    });
   }
 
   void onAll(FunctionRef<void(Worker)> body) const {

@@ -28,6 +28,7 @@ class ChunkWorker {
   void runRule(const TensorEntry& tensor, Range elements);
   void average(const TensorEntry& tensor, Range elements);
   void sumNorms(const TensorEntry& tensor, size_t chunk, NormSet norms);
+  void sumTerms(const TensorEntry& tensor, size_t chunk);
   /// Gives a run its line operands, and its gradient the part of the scale that the loop does not.
   void complete(const TensorEntry& tensor, Range tile, Run<T>& run);
 

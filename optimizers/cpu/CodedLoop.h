@@ -172,10 +172,17 @@ template <class Rule, Mixture kMixture, unsigned kWritten, size_t... kAt>
   // A rule does not care in which order it meets the elements, if all its operands agree.
   constexpr bool kInOrder = kBlocks || ((storedIn(kMixture, kAt) == Stored::kFloat) || ...);
   WaitingBlock waiting[sizeof...(kAt)];
-  return runCoded<kInOrder, kBlocks>(
-      *std::launder(static_cast<const Rule*>(rule)), gradFactor, run.elements, run.noise,
-      CodedOperand<storedIn(kMixture, kAt), (kWritten >> kAt & 1U) != 0, kInOrder>(
-          run.cursors[kAt], Noise::streamOf(kAt), waiting[kAt])...);
+  const Rule own = *std::launder(static_cast<const Rule*>(rule));
+  const auto runAll = [&] {
+    return runCoded<kInOrder, kBlocks>(
+        own, gradFactor, run.elements, run.noise,
+        CodedOperand<storedIn(kMixture, kAt), (kWritten >> kAt & 1U) != 0, kInOrder>(
+            run.cursors[kAt], Noise::streamOf(kAt), waiting[kAt])...);
+  };
+  if constexpr (Forks<Rule>) {
+    if (own.fork()) return runAll();
+  }
+  return runAll();
 }
 
 }  // namespace avx2
@@ -206,8 +213,11 @@ constexpr CodedLoop codedLoopOf(std::index_sequence<kAt...> /*operands*/) {
   constexpr Mixture kMixture =
       (mixtureOf(usuallyStored<S, kMissing>(kAt, kValues, kStates), kAt) | ...);
   if constexpr (((storedIn(kMixture, kAt) > Stored::kFloat) || ...)) {
+    constexpr unsigned kUnused = kUnusedOperands<S, Functor::kRule>;
+    constexpr Mixture kUsed =
+        (((kUnused >> kAt & 1U) != 0 ? 0 : mixtureOf(storedIn(kMixture, kAt), kAt)) | ...);
     return {kMixture,
-            avx2::codedLoop<RuleOf<S, float>, kMixture, kWrittenOperands<S, false>, kAt...>};
+            avx2::codedLoop<RuleOf<S, float>, kUsed, kWrittenOperands<S, Functor::kRule>, kAt...>};
   } else {
     return {};
   }

@@ -9,12 +9,13 @@ namespace gradstep::detail::cpu {
 template <class T>
 class CurrentRule {
  public:
-  CurrentRule(const Step& step, Pass pass) : step_(step), opens_(pass == Pass::kOpening) {}
+  CurrentRule(const Step& step, Pass pass)
+      : step_(step), isFirst_(pass == Pass::kOpening || pass == Pass::kSumTerms) {}
 
   void bind(const TensorEntry& tensor) { bind(tensor, step_.contextOf(tensor)); }
   void bind(const TensorEntry& tensor, const StepContext& context) {
     const Stages& stages = *tensor.algorithm->onCpu;
-    const auto& loops = std::get<Loops<T>>(opens_ ? stages.opening : stages.rule);
+    const auto& loops = std::get<Loops<T>>(isFirst_ ? stages.first : stages.rule);
     absent_ = (~tensor.summary.kept & ((1U << tensor.algorithm->operands) - 1)) >> kFirstState;
     if (loops.update[absent_] == nullptr) absent_ = 0;
     scale_ = step_.gradScaleOf<T>(tensor);
@@ -31,7 +32,7 @@ class CurrentRule {
   bool needsPrescaling() const { return std::fabs(scale_.coarse) != 1; }
 
   /// Bit i is set if update() reads, or stores, operand i.
-  unsigned read() const { return ~(absent_ << kFirstState); }
+  unsigned read() const { return ~(absent_ << kFirstState | loops_->unused); }
   unsigned written() const { return loops_->written; }
 
   void update(const Run<T>& run) const { loops_->update[absent_](rule_, run); }
@@ -46,7 +47,7 @@ class CurrentRule {
 
  private:
   const Step& step_;
-  bool opens_;
+  bool isFirst_;
   const Loops<T>* loops_ = nullptr;
   unsigned absent_ = 0;
   uint32_t group_ = 0;

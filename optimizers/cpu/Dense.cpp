@@ -37,6 +37,9 @@ void ChunkWorker<T>::run(const Chunks& chunks) {
       sumNorms(tensor, chunk, norms);
   } else if (chunks.sparse != nullptr) {
     if (pass_ == Pass::kUpdate && step_.updates(tensor)) updateRows(chunks);
+  } else if (pass_ == Pass::kSumTerms) {
+    const Range summed = overlapOf(step_.chunksWithTerms(tensor), chunks.range);
+    for (size_t chunk = summed.begin; chunk < summed.end; ++chunk) sumTerms(tensor, chunk);
   } else if (pass_ >= Pass::kOpening) {
     map(tensor, tensor.elementsOf(chunks.range));
   } else if (step_.updates(tensor)) {
@@ -90,7 +93,8 @@ void ChunkWorker<T>::runRule(const TensorEntry& tensor, Range elements) {
 template <class T>
 void ChunkWorker<T>::complete(const TensorEntry& tensor, Range tile, Run<T>& run) {
   if (tensor.algorithm->lineOperands > 0) spreadLines(tensor, tile, run);
-  if (!rule_.needsPrescaling()) return;
+  const bool hasGrad = pass_ == Pass::kSumNorms || (rule_.read() & 1U << kGrad) != 0;
+  if (!hasGrad || !rule_.needsPrescaling()) return;
   const T* const grad = run.operands[kGrad];
   T* const scaled = tiles_.lend(run, kGrad);
   for (size_t i = 0; i < run.count; ++i) scaled[i] = grad[i] * rule_.scale().coarse;
@@ -144,6 +148,19 @@ void ChunkWorker<T>::sumNorms(const TensorEntry& tensor, size_t chunk, NormSet n
                                   : norm == kValueNorm  ? values
                                                         : directions;
   });
+}
+
+template <class T>
+void ChunkWorker<T>::sumTerms(const TensorEntry& tensor, size_t chunk) {
+  rule_.bind(tensor);
+  Sums sums{};
+  tiles_.forEach(tensor, tensor.elementsOf(chunk), {rule_.read(), rule_.written()},
+                 [&](Range tile, Run<T>& run) {
+                   run.sums = &sums;
+                   complete(tensor, tile, run);
+                   rule_.update(run);
+                 });
+  step_.chunkTerms[chunk] = sums;
 }
 
 template void ChunkWorker<float>::run(const Chunks&);

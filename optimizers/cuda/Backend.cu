@@ -56,8 +56,9 @@ __global__ void __launch_bounds__(kBlockSize, 3)
 }
 
 /// Thread 0 gets the sum.
-__device__ SumSquares sumOfRange(const SumSquares* sums, Range range) {
-  SumSquares sum{};
+template <class Sum>
+__device__ Sum sumOfRange(const Sum* sums, Range range) {
+  Sum sum{};
   for (size_t i = range.begin + threadIdx.x; i < range.end; i += kBlockSize) sum.add(sums[i]);
   return sumInBlock(sum);
 }
@@ -70,6 +71,12 @@ __global__ void __launch_bounds__(kBlockSize)
     const SumSquares sum = sumOfRange(step.ofChunks(norm), chunks);
     if (threadIdx.x == 0) step.ofTensors(norm)[blockIdx.x] = sum;
   });
+}
+
+/// One block per tensor.
+__global__ void __launch_bounds__(kBlockSize) sumTermsKernel(const Step step) {
+  const Sums sums = sumOfRange(step.chunkTerms, step.chunksWithTerms(step.tensors[blockIdx.x]));
+  if (threadIdx.x == 0) step.tensorTerms[blockIdx.x] = sums;
 }
 
 /// Sorting has put any bad index last.
@@ -133,7 +140,7 @@ struct Runner {
   void run(Pass pass, const Wave& wave) const {
     NormSet plain = 0;
     for (const Batch& batch : wave.stack != nullptr ? std::span(wave.stack, 1) : step.batches) {
-      if (!wave.runs(pass, *batch.algorithm)) continue;
+      if (!wave.runs(pass, batch.passes)) continue;
       plain |= plainOnes(step.normsIn(pass, batch.algorithm->norms));
       batch.algorithm->onGpu->launch(pass, step, batch);
       if (pass == Pass::kSumRows) {
@@ -141,6 +148,7 @@ struct Runner {
                batch.isDouble ? sumRowsKernel<double> : sumRowsKernel<float>, step, batch);
       }
     }
+    if (pass == Pass::kSumTerms) launch(step.device, {step.tensorCount}, sumTermsKernel, step);
     if (pass != Pass::kSumGradients && pass != Pass::kSumNorms) return;
     if (plain != 0)
       launch(step.device, {step.chunkCount, (plain & kValueNorm) != 0 ? 2U : 1U}, normsKernel, step,

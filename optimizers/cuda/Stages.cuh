@@ -3,6 +3,7 @@
 #include "gradstep/optimizers/cuda/Lines.cuh"
 #include "gradstep/optimizers/cuda/Rows.cuh"
 #include "gradstep/optimizers/cuda/Walk.cuh"
+#include "gradstep/optimizers/step/Factors.h"
 
 // The kernels that depend on the algorithm. Each is launched over one batch, and passes over the
 // tensors of other batches.
@@ -17,21 +18,21 @@ struct Stages {
 void moveAverages(const Step& step);
 
 /// A tensor's rule, and the scale that the gradient takes on its way in.
-template <class S, class T, bool kOpening = false>
+template <class S, class T, Functor kFunctor = Functor::kRule>
 struct ScaledRule {
-  RuleOf<S, T, kOpening> rule;
+  RuleOf<S, T, kFunctor> rule;
   WideScale<T> scale;
 
   __device__ ScaledRule(const Step& step, const TensorEntry& tensor, const StepContext& context)
-      : rule(makeRule<S, T, kOpening>(step.groups[tensor.group].settings.as<S>(), context)),
+      : rule(makeRule<S, T, kFunctor>(step.groups[tensor.group].settings.as<S>(), context)),
         scale(step.gradScaleOf<T>(tensor)) {}
 };
 
 /// What a thread block needs for one chunk.
-template <class S, class T, bool kOpening = false>
+template <class S, class T, Functor kFunctor, unsigned kUnused = kUnusedOperands<S, kFunctor>>
 struct ChunkWork {
-  ScaledRule<S, T, kOpening> scaled;
-  Chunk<kOperandsOf<S>> chunk;
+  ScaledRule<S, T, kFunctor> scaled;
+  Chunk<kOperandsOf<S>, kUnused> chunk;
 
   __device__ ChunkWork(const Step& step, const TensorEntry& tensor, size_t index)
       : scaled(step, tensor, step.contextOf(tensor)), chunk(step, tensor, index, tensor.operands) {}
@@ -39,7 +40,7 @@ struct ChunkWork {
   /// Calls use(rule, operands...) on this thread's elements.
   template <unsigned kWritten, class Use>
   __device__ void walk(const TensorEntry& tensor, bool zeroGrad, const Use& use) const {
-    const ScaledRule<S, T, kOpening> own = scaled;
+    const ScaledRule<S, T, kFunctor> own = scaled;
     LineCursor<T, kLineOperandsOf<S>> lines(tensor, chunk.first() - tensor.range.begin);
     const auto body = [&](uint32_t index, T& w, T g, auto&... state) {
       lines.call(use, own.rule, index, w, g = own.scale(g), state...);
@@ -104,7 +105,7 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
   const size_t chunk = batch.chunks.begin + blockIdx.x;
   SumSquares values{};
   SumSquares directions{};
-  madeForBlock<ChunkWork<S, T>>(step, *tensor, chunk)
+  madeForBlock<ChunkWork<S, T, Functor::kRule, 0>>(step, *tensor, chunk)
       .template walk<0>(*tensor, false, [&](const auto& rule, T w, auto... copies) {
         values.add(w);
         directions.add(rule.direction(w, copies...));
@@ -116,6 +117,45 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
   step.ofChunks(kDirectionNorm)[chunk] = directions;
 }
 
+/// One thread block per chunk.
+template <class S, class T>
+__global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
+    termsKernel(const Step step, const Batch batch) {
+  constexpr size_t kSums = Definition<S>::kSums;
+  const TensorEntry* const tensor = tensorOfBlock(step, batch);
+  if (tensor == nullptr || step.chunksWithTerms(*tensor).size() == 0) return;
+  const size_t chunk = batch.chunks.begin + blockIdx.x;
+  Terms<T, kSums> own{};
+  madeForBlock<ChunkWork<S, T, Functor::kTerms>>(step, *tensor, chunk)
+      .template walk<kWrittenOperands<S, Functor::kTerms>>(
+          *tensor, false, [&](const auto& termsOf, auto&... operands) {
+            const Terms<T, kSums> terms = termsOf(operands...);
+            for (size_t k = 0; k < kSums; ++k) own.of[k] += terms.of[k];
+          });
+  Sums sums{};
+  for (size_t k = 0; k < kSums; ++k) sums.of[k] = sumInBlock(double{own.of[k]});
+  if (threadIdx.x == 0) step.chunkTerms[chunk] = sums;
+}
+
+/// Thread 0 gets the sums. Every thread of the block must call it.
+__device__ inline Sums sumInBlock(Sums sums) {
+  for (double& sum : sums.of) sum = sumInBlock(sum);
+  return sums;
+}
+
+/// One block.
+template <class S>
+__global__ void __launch_bounds__(kBlockSize)
+    modelFactorKernel(const Step step, const size_t first) {
+  __shared__ double factor;
+  const ModelShare share{step, first, threadIdx.x, kBlockSize};
+  const ModelShare::Total own = share.addUp();
+  const ModelShare::Total total{sumInBlock(own.sums), sumInBlock(own.tensors)};
+  if (threadIdx.x == 0) factor = share.factorFor<S>(total);
+  __syncthreads();
+  share.handOut(factor);
+}
+
 /// One thread per tensor.
 template <class S>
 __global__ void __launch_bounds__(kBlockSize) factorKernel(const Step step, const Batch batch) {
@@ -124,14 +164,14 @@ __global__ void __launch_bounds__(kBlockSize) factorKernel(const Step step, cons
 }
 
 /// One thread block per chunk. An *Apply call brings its tables in `single`.
-template <class S, class T, bool kOpening>
+template <class S, class T, Functor kFunctor>
 __global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
     mapKernel(Step step, const Batch batch, const __grid_constant__ SingleTables single) {
   if (step.single != nullptr) SingleTables::bind(step, &single);
   const TensorEntry* const tensor = tensorOfBlock(step, batch);
   if (tensor == nullptr) return;
   const size_t chunk = batch.chunks.begin + blockIdx.x;
-  const bool zeroGrad = step.request.zeroGrad && !kOpening;
+  const bool zeroGrad = step.request.zeroGrad && kFunctor == Functor::kRule;
   if (!step.updates(*tensor)) {
     const Range elements = zeroGrad ? tensor->elementsOf(chunk) : Range{};
 #pragma unroll 1
@@ -139,8 +179,8 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
       tensor->grad().view.store(i - tensor->grad().first, 0.0F);
     return;
   }
-  madeForBlock<ChunkWork<S, T, kOpening>>(step, *tensor, chunk)
-      .template walk<kWrittenOperands<S, kOpening>>(
+  madeForBlock<ChunkWork<S, T, kFunctor>>(step, *tensor, chunk)
+      .template walk<kWrittenOperands<S, kFunctor>>(
           *tensor, zeroGrad, [](const auto& rule, auto&... operands) { rule(operands...); });
 }
 
@@ -178,7 +218,7 @@ __device__ void updateRow(const ScaledRule<S, T>& scaled, const TensorEntry& tab
       } else
         scaled.rule(w, g, state...);
     };
-    processRun<kWrittenOperands<S, false>>(
+    processRun<kWrittenOperands<S, Functor::kRule>>(
         run[0], cursors, [&](size_t i) { return loaded[i][0]; }, {noise, place.index}, body,
         std::make_index_sequence<kCount>{});
   }
@@ -222,15 +262,22 @@ void launchIn(Pass pass, const Step& step, const Batch& batch) {
   if constexpr (kHasDirection<S>) {
     if (pass == Pass::kSumNorms) launch(step.device, chunks, directionKernel<S, T>, step, batch);
   }
+  if constexpr (kHasSums<S>) {
+    if (pass == Pass::kSumTerms) launch(step.device, chunks, termsKernel<S, T>, step, batch);
+  }
+  if constexpr (kHasModelFactor<S>) {
+    if (pass == Pass::kModelFactor && step.leadsModel(batch))
+      launch(step.device, {1}, modelFactorKernel<S>, step, batch.tensors.begin);
+  }
   if constexpr (kHasFactor<S>) {
     if (pass == Pass::kFactor)
       launch(step.device, gridFor(batch.tensors.size()), factorKernel<S>, step, batch);
   }
   if constexpr (Definition<S>::kWholeMatrix) {
-    if (pass == Pass::kOpening) map(mapKernel<S, T, true>);
+    if (pass == Pass::kOpening) map(mapKernel<S, T, Functor::kOpening>);
   }
   if (pass != Pass::kUpdate) return;
-  map(mapKernel<S, T, false>);
+  map(mapKernel<S, T, Functor::kRule>);
   if constexpr (Definition<S>::kSparse != SparseRows::kRefused) {
     forEachTableGrads(step.sparse.first(batch.anySparse ? step.sparse.size() : 0),
                       [&](const TableGrads& grads) {

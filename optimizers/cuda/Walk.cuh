@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <new>
 
 #include "gradstep/optimizers/cuda/Access.cuh"
@@ -61,8 +62,8 @@ __device__ void processRun(const Access& run, const Cursor* cursors, const Loade
   (store(kAt), ...);
 }
 
-/// The first kCount operands of one chunk.
-template <size_t kCount>
+/// The first kCount operands of one chunk. Those whose bits are set in kUnused are not read.
+template <size_t kCount, unsigned kUnused = 0>
 class Chunk {
  public:
   __device__ Chunk(const Step& step, const TensorEntry& tensor, size_t chunk,
@@ -94,14 +95,16 @@ class Chunk {
   template <class T, unsigned kWritten, class Body>
   __device__ void walk(bool zeroes, Body& body) const {
     // Enough that even 16-bit operands keep 48 KB in flight on a multiprocessor.
-    constexpr size_t kPacks = kCount < 6 ? ceilDiv(12, atLeast<size_t>(kCount, 2)) : 2;
+    constexpr size_t kPacks = ceilDiv(12, atLeast<size_t>(kRead, 2));
     if constexpr (std::is_same_v<T, float>) {
       if (suitsPacks_) return walkBy<Packs, kPacks, kWritten>(zeroes, body);
     }
-    walkBy<Elements<T>, kCount <= 2 ? 2 : 1, kWritten>(zeroes, body);
+    walkBy<Elements<T>, kRead <= 2 ? 2 : 1, kWritten>(zeroes, body);
   }
 
  private:
+  static constexpr size_t kRead = kCount - static_cast<size_t>(std::popcount(kUnused));
+
   template <class Access>
   __device__ Run runAt(uint32_t index) const {
     if (std::is_same_v<Access, Packs> || blocks_.isRegular())
@@ -126,7 +129,8 @@ class Chunk {
       for (uint32_t r = 0; r < kRuns; ++r)
         runs[r] = Access::of(runAt<Access>(next + r * kWarps), rowsBefore);
 #pragma unroll
-      for (size_t i = 0; i < kCount; ++i) Access::load(cursors_[i], runs, loaded[i]);
+      for (size_t i = 0; i < kCount; ++i)
+        Access::load((kUnused >> i & 1U) != 0 ? Cursor{} : cursors_[i], runs, loaded[i]);
 #pragma unroll
       for (uint32_t r = 0; r < kRuns; ++r) {
         if (next + r * kWarps >= runs_) break;

@@ -103,7 +103,23 @@ void Parameters::prepareProducts() const {
   backendOf(tables_.device()).prepareProducts(tables_.device());
 }
 
+void Parameters::checkModelSettings(std::string_view function) const {
+  for (const Group& group : groups_) {
+    if (group.algorithm.stepsTensorsAlone() || membersOf(group).empty()) continue;
+    const Group& first = anyInFamilyOf(group)->group();
+    for (const Field& field : group.algorithm.declaration().fields) {
+      const double own = field.get(group.algorithm.data()),
+                   other = field.get(first.algorithm.data());
+      if (field.role != Role::kOfModel || own == other) continue;
+      fail(function,
+           {field.name, " of ", group.algorithm.name(), " is for the whole model, but is ", other,
+            " in the group ", inQuotes(first.name), " and ", own, " in ", inQuotes(group.name)});
+    }
+  }
+}
+
 void Parameters::prepareStep(std::string_view function, bool zeroGrad) {
+  checkModelSettings(function);
   aliases_.checkGradients(function, zeroGrad);
   ranks_.prepare(tables_.device());
   prepareProducts();

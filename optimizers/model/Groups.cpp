@@ -1,5 +1,7 @@
 #include "gradstep/optimizers/model/Groups.h"
 
+#include <algorithm>
+
 #include "gradstep/utils/detail/Utf8.h"
 
 namespace gradstep::detail {
@@ -40,7 +42,11 @@ void Groups::add(std::string_view function, std::string_view name, const Algorit
   tables_.wait();
 
   const Tables::PlacedSchedule placed = tables_.place(function, schedule_);
-  const Group& added = groups_.emplace_back(Group{size(), std::string(name), algorithm});
+  const auto first = std::find_if(begin(), end(), [&](const Group& each) {
+    return *each.algorithm.declaration().type == *algorithm.declaration().type;
+  });
+  const Group& added = groups_.emplace_back(
+      Group{size(), static_cast<size_t>(first - begin()), std::string(name), algorithm});
   try {
     byName_.emplace(added.name, &added);
     tables_.reserve(function, {.groups = size()});

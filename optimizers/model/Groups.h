@@ -10,6 +10,8 @@ namespace gradstep::detail {
 
 struct Group {
   size_t index;
+  /// The index of the first group that has the same algorithm.
+  size_t family;
   std::string name;
   Algorithm algorithm;
   /// Without one it follows the optimizer's.

@@ -11,10 +11,9 @@ namespace {
 
 void checkSparse(std::string_view function, std::string_view name, const Algorithm& algorithm,
                  double decay) {
-  for (const State& state : algorithm.declaration().states) {
-    if (!state.denseOnly || !needs(algorithm, state)) continue;
-    fail(function, {algorithm.name(), " with ", state.onlyWith, " cannot step the sparse table ",
-                    inQuotes(name)});
+  if (const std::string_view setting = denseOnlySetting(algorithm); !setting.empty()) {
+    fail(function,
+         {algorithm.name(), " with ", setting, " cannot step the sparse table ", inQuotes(name)});
   }
   if (algorithm.declaration().sparse == SparseRows::kLagging && decay != 0) {
     fail(function, {algorithm.name(), " cannot step the sparse table ", inQuotes(name),
@@ -83,27 +82,64 @@ void Parameter::bind(std::string_view function, Kind kind, const AnyMatrix& valu
   grad_ = hasGrad_ ? *grad : AnyMatrix();
   if (kind == Kind::kSparse) table_ = std::make_shared<Table>(value.device(), value.getHeight());
   checkKind(function);
-  states_ = {name_, outline()};
+  states_ = {name_, outline(function)};
 }
 
-Outline Parameter::outline() const {
+BatchedShape Parameter::matrices(std::string_view function) const {
+  const bool isCut = cut_.parts != 0;
+  const size_t count = options_.matrices.value_or(1);
+  size_t rows = isCut ? cut_.height : value_.getHeight();
+  size_t width = isCut ? cut_.width : value_.getWidth();
+  const bool isStackOfOne =
+      options_.matrices && rows == 1 && options_.shape.size() == 3 && algorithm().takesMatrices();
+  // A part of a tensor is asked again once it has been cut.
+  const bool isUncut = options_.wholeCount && !isCut;
+  if ((count == 1 && !isStackOfOne) || isUncut || (count > 0 && rows * width == 0))
+    return {1, rows, width};
+  const std::string who = inQuotes(name_);
+  if (!algorithm().takesMatrices())
+    fail(function, {"matrices of ", who, " is ", count, ", but ", algorithm().name(),
+                    " does not go by whole matrices"});
+  // The rows of [experts, height, width] are those of its first two sizes.
+  const Shape shape = layout().inMemory();
+  size_t inRow = 1;
+  auto axis = shape.end();
+  while (axis != shape.begin() && inRow < width) inRow *= *--axis;
+  const bool canSplitRows = inRow == width && options_.order == Order::kRowMajor;
+  for (; canSplitRows && rows <= count && shape.end() - axis > 1; ++axis) {
+    rows *= *axis;
+    width /= *axis;
+  }
+  if (count == 0 || rows % count != 0)
+    fail(function,
+         {who, " has ", rows, " rows of ", width, ", which do not make ", count, " matrices"});
+  return {count, rows / count, width};
+}
+
+Outline Parameter::outline(std::string_view function) const {
   const View& view = viewOf(value_);
   const Codec codec = !is16Bit(view.type)                  ? Codec::kNearest
                       : rounding_ == Rounding::kStochastic ? Codec::kStochastic
                                                            : Codec::kSplit;
   const bool byShape = algorithm().neighbours() == Neighbours::kShape && !options_.shape.empty();
+  const BatchedShape whole = matrices(function);
+  // A Team's process has the state of its own rows, which need not make whole matrices.
+  const bool splitsRows = whole.width > 0 && whole.width < view.width;
+  const BatchedShape rows = cut_.parts == 0 ? whole
+                            : splitsRows ? BatchedShape{1, view.size() / whole.width, whole.width}
+                                         : BatchedShape{1, view.height, view.width};
   return {.extent = {view.height, view.width},
           .type = view.type,
           .device = view.device,
           .codec = codec,
           .sparse = isSparse(),
           .storage = storageFor(view, cut_, codec, storage_),
-          .shape = byShape ? lastTwoOf(options_.shape, options_.order)
-                           : BatchedShape{1, view.height, view.width},
+          .shape = byShape ? lastTwoOf(options_.shape, options_.order) : rows,
           .isVector = byShape && options_.shape.size() == 1,
           .range = share_ ? share_->range : Range{0, view.size()},
           .shared = share_.has_value(),
-          .cut = cut_};
+          .cut = cut_,
+          .matrices = whole};
 }
 
 void Parameter::checkKind(std::string_view function) const {
@@ -160,9 +196,10 @@ ParameterOptions Parameter::changedOptions(std::string_view function,
       (!changes.shape.empty() && changes.shape != layout().inFile()) ||
       (changes.scalar && !options_.scalar) ||
       (changes.order != Order::kRowMajor && changes.order != options_.order) ||
+      (changes.matrices && changes.matrices != options_.matrices.value_or(1)) ||
       (changes.stateStorage != StateStorage::kDefault && changes.stateStorage != storage_)) {
-    fail(function, {"the stateStorage, the order, the group and the shape of ", inQuotes(name_),
-                    " were fixed when it was added"});
+    fail(function, {"the matrices, the stateStorage, the order, the group and the shape of ",
+                    inQuotes(name_), " were fixed when it was added"});
   }
   ParameterOptions changed{changes.rateScale.valueOr(options_.rateScale),
                            changes.weightDecay.valueOr(options_.weightDecay),
@@ -181,14 +218,14 @@ void Parameter::checkHeldApart(std::string_view function) const {
   });
 }
 
-void Parameter::limitTo(const Share& share) {
+void Parameter::limitTo(std::string_view function, const Share& share) {
   share_ = share;
-  states_ = {name_, outline()};
+  states_ = {name_, outline(function)};
 }
 
 void Parameter::cutFrom(std::string_view function, const Cut& cut) {
   cut_ = cut;
-  states_ = {name_, outline()};
+  states_ = {name_, outline(function)};
   checkFitsCut(function, viewOf(value_));
   checkFitsCut(function, viewOf(grad_));
 }
@@ -329,6 +366,7 @@ TensorEntry Parameter::entry() const {
                     .range = range(),
                     .slot = static_cast<uint32_t>(slot_),
                     .group = static_cast<uint32_t>(group_->index),
+                    .family = static_cast<uint32_t>(group_->family),
                     .norms = declaration.norms,
                     .hasGrad = countsNextStep(),
                     .sparse = isSparse(),

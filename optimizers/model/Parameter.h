@@ -78,13 +78,13 @@ class Parameter {
   /// Its options, with those changes.
   ParameterOptions changedOptions(std::string_view function, const OptionChanges& changes) const;
 
-  /// Calls body(view) on its value and on each matrix of its state.
+  /// Calls body(view) on its value and on each matrix of its own state.
   template <class Body>
   void forEachHeld(const Body& body) const {
     body(viewOf(value_));
     if (lentSteps_) body(viewOf(*lentSteps_));
     for (const KeptState& state : states_.all()) {
-      body(viewOf(state.matrix));
+      if (state.declared->per != Per::kModel) body(viewOf(state.matrix));
       if (is8Bit(state.codec)) body(viewOf(state.scales));
     }
   }
@@ -93,7 +93,7 @@ class Parameter {
 
   void place(size_t slot) { slot_ = slot; }
   /// Before it has any state.
-  void limitTo(const Share& share);
+  void limitTo(std::string_view function, const Share& share);
   /// The same: says that the value is one part of a tensor.
   void cutFrom(std::string_view function, const Cut& cut);
   /// As States::keep.
@@ -102,6 +102,9 @@ class Parameter {
   /// One of the library's own.
   void addState(std::string_view function, const State& state);
   void setState(std::string_view function, std::string_view stateName, const AnyMatrix& matrix);
+  void shareModelWith(std::string_view function, const Parameter& other) {
+    states_.shareModelWith(function, other.states_);
+  }
   void setValue(std::string_view function, const AnyMatrix& value);
   /// In Resize.cpp.
   void resize(std::string_view function, const AnyMatrix& value, const AnyMatrix* grad,
@@ -138,7 +141,9 @@ class Parameter {
   /// Refuses a kind of tensor that the algorithm cannot step.
   void checkKind(std::string_view function) const;
   void checkHeldApart(std::string_view function) const;
-  Outline outline() const;
+  /// Refuses a number of matrices that the tensor does not hold.
+  BatchedShape matrices(std::string_view function) const;
+  Outline outline(std::string_view function) const;
   /// Where the first `count` of a table's gradient rows are.
   View gradRows(size_t count) const;
 

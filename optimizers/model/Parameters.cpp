@@ -14,6 +14,11 @@ size_t viewsOf(const Parameter& parameter) {
   return count;
 }
 
+size_t modelStatesOf(const Parameter& parameter) {
+  return static_cast<size_t>(countIf(parameter.algorithm().declaration().states,
+                                     [](const State& state) { return state.per == Per::kModel; }));
+}
+
 }  // namespace
 
 std::span<const Parameter* const> Parameters::membersOf(const Group& group) const {
@@ -25,6 +30,38 @@ const Parameter& Parameters::named(std::string_view function, std::string_view n
   const auto found = byName_.find(name);
   if (found == byName_.end()) fail(function, {"no parameter is named ", inQuotes(name)});
   return *slots_[found->second].parameter;
+}
+
+const Parameter* Parameters::anyInFamilyOf(const Group& group) const {
+  for (const Group& each : groups_) {
+    if (each.family == group.family && !membersOf(each).empty()) return membersOf(each).front();
+  }
+  return nullptr;
+}
+
+size_t Parameters::stateBytes() const {
+  size_t bytes = 0;
+  for (const Parameter& parameter : all_) {
+    const size_t shared = modelStatesOf(parameter);
+    bytes += parameter.states().bytes();
+    if (shared > 0 && anyInFamilyOf(parameter.group()) == &parameter)
+      bytes += shared * sizeof(double);
+  }
+  return bytes;
+}
+
+void Parameters::joinModel(std::string_view function, Parameter& parameter,
+                           const StateMatrices& lent) const {
+  const Parameter* const other =
+      modelStatesOf(parameter) > 0 ? anyInFamilyOf(parameter.group()) : nullptr;
+  if (other == nullptr) return;
+  parameter.shareModelWith(function, *other);
+  for (const auto& [name, matrix] : lent) {
+    if (viewOf(matrix).data == viewOf(parameter.states().matrixNamed(function, name)).data)
+      continue;
+    fail(function, {inQuotes(name), " belongs to the whole model, so ", inQuotes(parameter.name()),
+                    " must be given the matrix that ", inQuotes(other->name()), " has, or none"});
+  }
 }
 
 void Parameters::checkNewName(std::string_view function, std::string_view name) const {
@@ -94,6 +131,7 @@ void Parameters::add(std::string_view function, Parameter parameter, States::Cho
   parameter.place(slot);
   ranks_.assign(function, parameter);
   parameter.keepStates(function, parameter.algorithm(), also, lent);
+  joinModel(function, parameter, lent);
 
   const Tables::Capacity needed = capacityWith(parameter);
   const int64_t steps = tables_.clock().startingSteps;
@@ -176,6 +214,12 @@ void Parameters::setState(std::string_view function, std::string_view name,
   Changes changes{parameter};
   changes[0].setState(function, stateName, matrix);
   checkUnclaimed(function, inQuotes(stateName), parameter, viewOf(matrix), &parameter);
+  const KeptState* const state = parameter.states().find({stateName});
+  for (const Parameter& other : all_) {
+    if (state == nullptr || state->declared->per != Per::kModel) break;
+    if (&other != &parameter && other.group().family == parameter.group().family)
+      changes.emplace_back(other).setState(function, stateName, matrix);
+  }
   reserve(changes);
   commit(changes);
 }

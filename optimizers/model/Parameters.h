@@ -24,6 +24,8 @@ class Parameters {
   size_t size() const { return all_.size(); }
   std::span<const Parameter* const> sparse() const { return sparse_; }
   std::span<const Parameter* const> membersOf(const Group& group) const;
+  /// Of all their state.
+  size_t stateBytes() const;
   const Parameter& named(std::string_view function, std::string_view name) const;
   const NamedMatrices& buffers() const { return buffers_; }
   /// Parameters and buffers share one set of names.
@@ -100,6 +102,10 @@ class Parameters {
   Parameter& mutableOf(const Parameter& parameter) { return *slots_[parameter.slot()].parameter; }
   size_t entryOf(const Parameter& parameter) const { return slots_[parameter.slot()].entry; }
 
+  /// A parameter that has the group's algorithm, or null.
+  const Parameter* anyInFamilyOf(const Group& group) const;
+  /// Gives a new parameter the model's state, which those of its algorithm share.
+  void joinModel(std::string_view function, Parameter& parameter, const StateMatrices& lent) const;
   void checkNewName(std::string_view function, std::string_view name) const;
   /// The view must be on the tensors' device, and share no element with buffers, or with the values
   /// and state of any parameter but `ignored`.
@@ -111,6 +117,7 @@ class Parameters {
                       const Parameter* ignored = nullptr);
   void checkGradient(std::string_view function, const Parameter& parameter,
                      const AnyMatrix& grad) const;
+  void checkModelSettings(std::string_view function) const;
   void prepareProducts() const;
   const Parameter& tableNamed(std::string_view function, std::string_view name) const;
   const Parameter& tableForRows(std::string_view function, std::string_view name,

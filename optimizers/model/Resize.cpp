@@ -44,7 +44,7 @@ std::optional<size_t> numbersPerRow(std::string_view function, const State& stat
   if (!wasVector && !isVector && was.width == now.width) {
     if (state.per == Per::kRow && was.width == width) return 1;
     if (state.per == Per::kRow && rowHolds(was.width)) return width / was.width;
-    const bool matricesMove = old.algorithm().declaration().lineOperands > 0 &&
+    const bool matricesMove = (old.algorithm().declaration().lineOperands > 0 || was.count > 1) &&
                               was.height == now.height && rowHolds(was.height * was.width);
     if (state.per == Per::kColumn && matricesMove) return width / was.height;
     if (state.per == Per::kColumn && was.count == 1 && now.count == 1) return std::nullopt;
@@ -94,6 +94,11 @@ void Parameter::resize(std::string_view function, const AnyMatrix& value, const 
   }
   if (options_.order != Order::kRowMajor && !options_.shape.empty())
     fail(function, {who, " has both a shape and an order, which new rows cannot follow"});
+  if (const size_t count = options_.matrices.value_or(1);
+      count != 1 && value.getHeight() != value_.getHeight())
+    fail(function, {who, " holds ", count,
+                    " matrices, and another height could mean more or larger ones; remove it, and "
+                    "add it again"});
   const Parameter old = *this;
   const std::vector<int64_t> sources =
       checkedRows(function, rows, value_.getHeight(), value.getHeight());
@@ -103,7 +108,9 @@ void Parameter::resize(std::string_view function, const AnyMatrix& value, const 
   options_.scalar = options_.scalar && value.getHeight() == 1;
   bind(function, isSparse() ? Kind::kSparse : Kind::kDense, value, grad);
   keepStates(function, algorithm(), [&](const State& state) { return old.states_.has(state); });
+  states_.shareModelWith(function, old.states_);
   for (const KeptState& state : old.states_.all()) {
+    if (state.declared->per == Per::kModel) continue;
     if (state.lent) {
       fail(function, {inQuotes(state.name()), " of ", who,
                       " is in the caller's matrix; remove the tensor, and add it with new state"});

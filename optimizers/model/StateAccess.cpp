@@ -37,9 +37,9 @@ AnyMatrix stateOfType(std::string_view function, const Parameter& parameter, std
 Shape shapeOfState(std::string_view function, const Parameter& parameter, std::string_view name) {
   const AnyMatrix& matrix = parameter.states().matrixNamed(function, name);
   if (name.ends_with(kScalesSuffix)) return {matrix.getHeight(), matrix.getWidth()};
-  const Per per = parameter.states().named(function, name).declared->per;
-  if (per == Per::kElement && !parameter.isShared()) return parameter.layout().inMemory();
-  return per == Per::kTensor ? Shape{} : Shape{matrix.getElementCnt()};
+  const State& state = *parameter.states().named(function, name).declared;
+  if (state.per == Per::kElement && !parameter.isShared()) return parameter.layout().inMemory();
+  return isOneNumber(state) ? Shape{} : Shape{matrix.getElementCnt()};
 }
 
 AnyMatrix readState(std::string_view function, const Parameter& parameter, std::string_view name,

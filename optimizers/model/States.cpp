@@ -35,7 +35,7 @@ std::string_view withoutSuffix(std::string_view name) {
 
 size_t Outline::countOf(const State& state) const {
   if (isPerLine(state)) return shape.count * (state.per == Per::kRow ? shape.height : shape.width);
-  return state.per == Per::kTensor ? 1 : extent.height * extent.width;
+  return isOneNumber(state) ? 1 : extent.height * extent.width;
 }
 
 const KeptState* States::find(const State& state) const {
@@ -68,8 +68,10 @@ std::vector<std::string> States::names() const {
 
 size_t States::bytes() const {
   size_t bytes = viewOf(shown_).bytes();
-  for (const KeptState& state : kept_)
-    bytes += viewOf(state.matrix).bytes() + viewOf(state.scales).bytes();
+  for (const KeptState& state : kept_) {
+    if (state.declared->per != Per::kModel)
+      bytes += viewOf(state.matrix).bytes() + viewOf(state.scales).bytes();
+  }
   return bytes;
 }
 
@@ -106,6 +108,7 @@ void States::bind(TensorEntry& entry) const {
   entry.blocks = outline_.blocks();
   entry.shape = outline_.shape;
   entry.cut = outline_.cut;
+  entry.matrices = outline_.matrices;
   entry.average = dataOf(kAverage);
   entry.clipNorm = static_cast<double*>(dataOf(kClipNorm));
   entry.clipSteps = static_cast<double*>(dataOf(kClipSteps));
@@ -113,12 +116,15 @@ void States::bind(TensorEntry& entry) const {
   const size_t lineOperands = entry.algorithm->lineOperands;
   size_t operand = kFirstState;
   size_t scalar = 0;
+  size_t ofModel = 0;
   size_t line = 0;
   for (const State& state : entry.algorithm->states) {
     if (state.per == Per::kElement) {
       entry.operands[operand++] = has(state) ? operandOf(*find(state)) : Operand{};
     } else if (state.per == Per::kTensor) {
       entry.scalars[scalar++] = dataOf(state);
+    } else if (state.per == Per::kModel) {
+      entry.model[ofModel++] = static_cast<double*>(dataOf(state));
     } else {
       const size_t forRule = state.per == Per::kRow ? kRowStates : kColumnStates;
       entry.lines[lineOperands > 0 ? forRule : line++] = dataOf(state);
@@ -156,6 +162,7 @@ std::vector<KeptState> States::plan(const Algorithm& algorithm, Choice also) con
   const bool heldElsewhere = outline_.range.size() < outline_.countOf(kMaster);
   for (const State& state : declaration.states) {
     if (state.per == Per::kTensor) add(state, {1, 1}, state.wide ? ElementType::kDouble : wide);
+    if (state.per == Per::kModel) add(state, {1, 1}, ElementType::kDouble);
     if (isPerLine(state) && !(state.per == Per::kRow && outline_.isVector))
       add(state, {1, heldElsewhere ? 0 : outline_.countOf(state)}, wide);
   }
@@ -179,10 +186,11 @@ std::vector<StatePlan> States::planFor(const Algorithm& algorithm, Choice also) 
         {state.declared, state.matrix.elementType(), state.matrix.getElementCnt(),
          state.scales.getWidth(), startOf(algorithm, *state.declared),
          state.name() == declaration.evalState ? declaration.evalWeight(algorithm.data()) : 0,
-         per == Per::kTensor || (per == Per::kRow && crossing == Cut::Crossing::kRows) ||
+         isOneNumber(*state.declared) || (per == Per::kRow && crossing == Cut::Crossing::kRows) ||
              (per == Per::kColumn && crossing == Cut::Crossing::kColumns),
          countIf(declaration.states, [&](const State& each) { return &each == state.declared; }) >
-             0});
+             0,
+         outline_.shape.width});
   }
   return plans;
 }
@@ -238,6 +246,15 @@ void States::makeScratch(std::string_view function, const Declaration& algorithm
   if (outline_.range.size() == 0 && !entry.hasCrossingLines()) return;
   scratch_ = allocateMatrix(function, 1, entry.shape.count + segmentSumsOf(entry),
                             arithmeticType(outline_.type), outline_.device);
+}
+
+void States::shareModelWith(std::string_view function, const States& other) {
+  for (KeptState& state : kept_) {
+    if (state.declared->per != Per::kModel) continue;
+    const KeptState& shared = other.named(function, state.name());
+    state.matrix = shared.matrix;
+    state.lent = shared.lent;
+  }
 }
 
 void States::dropTraining() {

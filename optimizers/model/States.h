@@ -42,6 +42,8 @@ struct Outline {
   bool shared;
   /// In a Team, all of the above describes this process's part, as if it were the whole.
   Cut cut;
+  /// What a transform takes it as, over all processes.
+  BatchedShape matrices;
 
   BlockGrid blocks() const {
     return storage == StateStorage::k8Bit ? BlockGrid{extent.width} : BlockGrid{};
@@ -68,6 +70,7 @@ class States {
   /// A state's matrix, or its scales.
   const AnyMatrix& matrixNamed(std::string_view function, std::string_view name) const;
   std::vector<std::string> names() const;
+  /// Without the model's state, which is not this tensor's alone.
   size_t bytes() const;
   /// While kTraining is kept: what eval() put in the value. An element that differs was edited.
   const AnyMatrix& shown() const { return shown_; }
@@ -87,6 +90,8 @@ class States {
   /// missing is taken from `lent`, or else created.
   void keep(std::string_view function, const Algorithm& algorithm, Choice also,
             const StateMatrices& lent = {});
+  /// From now on the model's state is in the other tensor's matrices.
+  void shareModelWith(std::string_view function, const States& other);
   /// Frees what eval() kept.
   void dropTraining();
   void lend(std::string_view function, std::string_view name, const AnyMatrix& matrix);

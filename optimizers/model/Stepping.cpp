@@ -90,6 +90,10 @@ const StepRequest& Stepping::openRequest(std::string_view function) const {
 void Stepping::begin(std::string_view function, const StepOptions& options) {
   checkClosed(function);
   model_.ranks->checkCanUpdate(function);
+  for (const Group& group : model_.groups) {
+    if (!model_.parameters.membersOf(group).empty())
+      checkStepsTensorsAlone(function, group.algorithm);
+  }
   StepRequest request = requestFor(function, options);
   if (isFinite(request.maxGradNorm) && !options.gradNorm && !options.normOnly) {
     fail(function, {"maxGradNorm needs the norm of all gradients before the first update. Pass it "
@@ -106,6 +110,7 @@ void Stepping::update(std::string_view function, std::string_view name, const An
   Parameters& parameters = model_.parameters;
   const Parameter& parameter = parameters.named(function, name);
   checkNotUpdated(function, name);
+  checkStepsTensorsAlone(function, parameter.algorithm());
   if (grad == nullptr && !parameter.isSparse()) {
     if (!parameter.hasGrad()) fail(function, {inQuotes(name), " has no gradient"});
     grad = &parameter.grad();

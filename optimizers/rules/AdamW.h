@@ -1,32 +1,44 @@
 #pragma once
 
 #include "gradstep/optimizers/rules/Adam.h"
+#include "gradstep/optimizers/rules/Caution.h"
 
 namespace gradstep {
 namespace detail {
 
 template <class T>
 struct AdamWRule {
-  T shrink;  // rate * decay: one minus this would lose most of its digits in float
+  Caution<T> caution;  // of rate * decay: one minus that would lose most of its digits in float
   AmsgradRule<T> adam;
 
+  GRADSTEP_HD bool fork() const { return caution.isOn; }
+
   GRADSTEP_HD void operator()(T& w, T g, T& m, T& v, T& vMax) const {
-    w -= shrink * w + adam.step(g, m, v, vMax);
+    w -= caution(w, g, adam.step(g, m, v, vMax));
   }
 };
 
 }  // namespace detail
 
 template <>
-struct Definition<AdamW> : DefinitionBase {
+struct Definition<AdamW> : detail::CautiousDefinition {
   static constexpr std::string_view kName = "adamw";
-  static constexpr const auto& kSettings = detail::kAdamSettings<AdamW>;
+  static constexpr auto kSettings = joined(detail::kAdamSettings<AdamW>, kCautions<AdamW>);
   static constexpr const auto& kStates = detail::kAdamStates;
   static constexpr SparseRows kSparse = SparseRows::kLazy;
 
+  /// The step has the sign of the new m.
+  template <class T>
+  GRADSTEP_HD static auto terms(const AdamW& s, const StepContext& /*c*/) {
+    return
+        [first = RunningMean<T>(s.beta1)](Unused /*w*/, T g, T m, Unused /*v*/, Unused /*vMax*/) {
+          return Terms{detail::agree(first(m, g), g) ? T{1} : T{0}};
+        };
+  }
+
   template <class T>
   GRADSTEP_HD static detail::AdamWRule<T> rule(const AdamW& s, const StepContext& c) {
-    return {T(c.rate * c.decay),
+    return {{c.rate * c.decay, s.cautiousDecay, c.factor},
             {detail::correctedAdamRule<T>(s, c, c.rate), T(s.amsgrad ? 1 : 0)}};
   }
 };

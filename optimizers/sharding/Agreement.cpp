@@ -53,7 +53,7 @@ void mixParameter(uint64_t& hash, const Parameter& parameter, const Placement& p
   const ParameterOptions& options = parameter.options();
   mix(hash, checksum(parameter.name()), parameter.group().index, placement.firstRank,
       parameter.states().all().size(), options.rateScale, options.weightDecay.value_or(-1),
-      options.trustRatio, parameter.states().outline().storage);
+      options.trustRatio, options.matrices.value_or(1), parameter.states().outline().storage);
   mixLayout(hash, parameter.value(), options);
 }
 

@@ -26,15 +26,15 @@ void ShardedRanks::assign(std::string_view function, Parameter& parameter) {
   Placement placement =
       policy_.cut(outline.storage == StateStorage::k8Bit ? outline.blocks() : BlockGrid{1});
   if (algorithm.lineOperands > 0) placement = policy_.whole(costOfPasses(value.size()));
-  if (algorithm.wholeMatrix != nullptr)
-    placement = policy_.whole(costOfProducts(value.height, value.width));
+  if (const auto [count, height, width] = outline.matrices; algorithm.wholeMatrix != nullptr)
+    placement = policy_.whole(static_cast<double>(count) * costOfProducts(height, width));
 
   shards_.resize(atLeast(shards_.size(), parameter.slot() + 1));
   makeRoom(views_, shards_.size());
   shards_[parameter.slot()] = {placement};
   const Range range = placement.partOf(value.size(), transport_->rank(), transport_->size());
-  parameter.limitTo(
-      {range, allocateMatrix(function, 1, range.size(), arithmeticType(value.type), value.device)});
+  parameter.limitTo(function, {range, allocateMatrix(function, 1, range.size(),
+                                                     arithmeticType(value.type), value.device)});
 }
 
 void ShardedRanks::noteAdded(const Parameter& parameter) {

@@ -25,8 +25,12 @@ void TeamRanks::cut(std::string_view function, Parameter& parameter) const {
     fail(function, {algorithm.name(), " needs ", who, " to be cut by rows"});
   if (algorithm.declaration().wholeMatrix != nullptr) {
     if (!team_.exchange) fail(function, {algorithm.name(), " needs the Team to have exchange"});
-    if (countIf(algorithm.declaration().states, isPerLine) > 0)
-      fail(function, {"a Team cannot keep ", algorithm.name(), "'s state per row or column"});
+    const bool isVector = parameter.layout().inFile().size() == 1;
+    for (const State& state : algorithm.declaration().states) {
+      if (state.per != Per::kColumn && !(state.per == Per::kRow && isVector)) continue;
+      fail(function, {"a Team cannot keep ", algorithm.name(), "'s state ", inQuotes(state.name),
+                      " for ", who, ", whose lines cross its parts"});
+    }
   }
   if (count == 0) return parameter.cutFrom(function, {team_.size, team_.rank});
   // Parts of another kind only need indices that differ, for their noise.
@@ -68,10 +72,12 @@ Cut TeamRanks::cutByRows(std::string_view function, const Parameter& parameter) 
 void TeamRanks::whileWhole(const CutMatrices& matrices, FunctionRef<void()> work) {
   const Cut& cut = matrices.cut;
   const size_t owned = matrices.ownedBy(cut.rank).size();
-  for (size_t rank = 0; rank < cut.parts; ++rank) {
-    inParts_[rank] = matrices.ownedBy(rank).size() * cut.partOf(cut.rank).size();
-    inStaging_[rank] = owned * cut.partOf(rank).size();
-  }
+  const auto count = [&] {
+    for (size_t rank = 0; rank < cut.parts; ++rank) {
+      inParts_[rank] = matrices.ownedBy(rank).size() * cut.partOf(cut.rank).size();
+      inStaging_[rank] = owned * cut.partOf(rank).size();
+    }
+  };
   // The staging memory has rank 0's part of each matrix, then rank 1's, and so on.
   const auto forEachRank = [&](const auto& body) {
     for (size_t rank = 0; rank < cut.parts && inStaging_[rank] > 0; ++rank) {
@@ -85,9 +91,11 @@ void TeamRanks::whileWhole(const CutMatrices& matrices, FunctionRef<void()> work
   };
   const AnyMatrix parts(matrices.parts, nullptr);
   const AnyMatrix staging(matrices.staging, nullptr);
+  count();
   team_.exchange(parts, inParts_, staging, inStaging_);
   forEachRank([](const View& staged, const View& whole) { copyElements(whole, staged); });
   work();
+  count();
   forEachRank([](const View& staged, const View& whole) { copyElements(staged, whole); });
   team_.exchange(staging, inStaging_, parts, inParts_);
 }

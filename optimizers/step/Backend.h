@@ -53,7 +53,7 @@ class StepBackend {
   virtual void isolate(Device device, TensorEntry* to, const TensorEntry* from,
                        const Isolation& isolation) const = 0;
 
-  static constexpr size_t kMostUploadBytes = 1536;
+  static constexpr size_t kMostUploadBytes = 2048;
 };
 
 const StepBackend& cpuStepBackend();

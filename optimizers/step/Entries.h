@@ -61,11 +61,12 @@ struct GroupEntry {
     double learningRate = 0;
     double weightDecay = 0;
     bool maximize = false;
+    PassList passes{};
     alignas(double) char bytes[Algorithm::kMostSettingsBytes]{};
 
     static Settings of(const Algorithm& algorithm) {
       Settings settings{settingOf(algorithm, Role::kRate), decayOf(algorithm),
-                        settingOf(algorithm, Role::kMaximize) != 0};
+                        settingOf(algorithm, Role::kMaximize) != 0, passesOf(algorithm)};
       std::memcpy(settings.bytes, algorithm.data(), algorithm.declaration().settingsBytes);
       return settings;
     }
@@ -107,6 +108,8 @@ struct BatchedShape {
   size_t count = 1;
   size_t height = 0;
   size_t width = 0;
+
+  friend bool operator==(const BatchedShape&, const BatchedShape&) = default;
 };
 
 /// How a Team has cut a tensor into parts, one for each process.
@@ -151,6 +154,8 @@ struct TensorEntry {
   Cut cut{};
   uint32_t slot = 0;
   uint32_t group = 0;
+  /// The first group that has its algorithm. The tensors of a family make up that one's model.
+  uint32_t family = 0;
   /// Matrices that are transformed together share a number, from 1.
   uint32_t stack = 0;
   NormSet norms = 0;
@@ -169,9 +174,12 @@ struct TensorEntry {
   /// is of all of it.
   Operand operands[kMostOperands]{};
   void* scalars[kMostStates]{};  ///< the state per tensor
+  double* model[kMostStates]{};  ///< the model's, which is the same for all of a family
   /// The state per row and per column, in the arithmetic type. Lines.h has the order for a rule.
   void* lines[kMostStates]{};
   BatchedShape shape{};
+  /// What is transformed. Unlike `shape`, it is of all of a Team's parts together.
+  BatchedShape matrices{};
   void* average = nullptr;      ///< of `range`, in the arithmetic type, if one is kept
   int64_t* lastStep = nullptr;  ///< the tensor's age when each row was last touched, or 0
   float* lentSteps = nullptr;   ///< the step count, if it lives in the caller's memory

@@ -18,6 +18,8 @@ enum class Pass : uint8_t {
   kSumCrossing,   ///< reduce: this process's terms of the lines that cross a Team's parts
   kAdvanceCrossing,  ///< map: their state, once all processes' terms are added up
   kSumNorms,         ///< reduce: the norms that the algorithm declares
+  kSumTerms,         ///< map and reduce: the algorithm's own terms
+  kModelFactor,      ///< scalar, but once for all of the algorithm's tensors
   kFactor,           ///< scalar
   kOpening,          ///< map: fills the workspace
   kTransform,        ///< transform
@@ -37,6 +39,8 @@ class PassList {
   }
 
   constexpr void add(PassList more) { bits_ |= more.bits_; }
+
+  friend bool operator==(PassList, PassList) = default;
 
   /// Calls body(pass) on those from `first` on.
   template <class Body>

@@ -25,7 +25,8 @@ class Peers {
 
   /// Replaces a row of doubles by its sum over the processes.
   virtual void addUp(const View& row) = 0;
-  /// Makes `wholes` from all processes' `parts`, runs `work`, and hands the parts back.
+  /// Makes `wholes` from all processes' `parts`, runs `work`, and hands the parts back. `work` may
+  /// call this again, for other matrices.
   virtual void whileWhole(const CutMatrices& /*matrices*/, FunctionRef<void()> /*work*/) {}
 };
 

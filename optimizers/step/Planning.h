@@ -95,6 +95,7 @@ GRADSTEP_HD inline void planTensor(const Step& step, size_t index) {
   const double clip = clips ? clipAdaptively(step.clock->clip, norm * plan.gradScale,
                                              *tensor.clipNorm, *tensor.clipSteps)
                             : 1;
+  record.factor = 0;
   record.gradScale = WideScale<double>::of(clip * plan.gradScale);
   float* const lent = tensor.lentSteps;
   record.steps = (lent != nullptr ? stepsShownBy(*lent, record.steps) : record.steps) + 1;

@@ -62,12 +62,14 @@ View run(const Algorithm& algorithm, SingleTables& tables, Purpose purpose,
 
 TensorEntry tensorOf(const Algorithm& algorithm, std::span<const Argument> matrices) {
   const Declaration& declaration = algorithm.declaration();
-  const size_t count = matrices.front().view->size();
+  const View& value = *matrices.front().view;
+  const size_t count = value.size();
   const size_t spread = declaration.norms != 0 ? ceilDiv(count, kChunkSize) / kMostChunks : 0;
   TensorEntry tensor{.chunkSize = (spread + 1) * kChunkSize,
                      .range = {0, count},
                      .norms = declaration.norms,
-                     .algorithm = &declaration};
+                     .algorithm = &declaration,
+                     .matrices = {1, value.height, value.width}};
   for (size_t i = 0; i < matrices.size(); ++i) tensor.operands[i].view = *matrices[i].view;
   return tensor;
 }

@@ -39,13 +39,15 @@ struct Batch {
   Range chunks;
   bool anyDense;
   bool anySparse;
+  /// Those that any of its tensors takes.
+  PassList passes;
   size_t count = 1;
   /// If not 0, the batch is the tensors with this TensorEntry::stack.
   uint32_t stack = 0;
 
   static Batch of(const TensorEntry& tensor, size_t index) {
-    return {tensor.algorithm, tensor.isDouble(), {index, index + 1},
-            tensor.chunks,    !tensor.sparse,    tensor.sparse};
+    return {tensor.algorithm, tensor.isDouble(), {index, index + 1},      tensor.chunks,
+            !tensor.sparse,   tensor.sparse,     tensor.algorithm->passes};
   }
 
   GRADSTEP_HD bool holds(const TensorEntry& tensor) const {
@@ -105,7 +107,9 @@ struct Step {
   size_t chunkCount = 0;
   SumSquares* chunkSums = nullptr;   ///< kNormCount rows of chunkCount
   SumSquares* tensorSums = nullptr;  ///< kNormCount rows of tensorCount
-  double* crossingSums = nullptr;    ///< for each tensor, its crossingSumsOf()
+  Sums* chunkTerms = nullptr;
+  Sums* tensorTerms = nullptr;
+  double* crossingSums = nullptr;  ///< for each tensor, its crossingSumsOf()
   size_t crossingSumCount = 0;
 
   // On the host.
@@ -139,6 +143,26 @@ struct Step {
     return (normsIn(pass, tensor) & norm) != 0 && tensor.range.size() > 0 ? tensor.chunks : Range{};
   }
 
+  GRADSTEP_HD PassList passesOf(const TensorEntry& tensor) const {
+    return groups[tensor.group].settings.passes;
+  }
+
+  /// The chunks whose terms make up a tensor's sums.
+  GRADSTEP_HD Range chunksWithTerms(const TensorEntry& tensor) const {
+    const bool hasTerms = passesOf(tensor).has(Pass::kSumTerms) && tensor.range.size() > 0;
+    return hasTerms && updates(tensor) ? tensor.chunks : Range{};
+  }
+
+  /// Whether Pass::kModelFactor falls to this one of `batches`, the first of its family.
+  bool leadsModel(const Batch& batch) const {
+    const auto familyOf = [this](const Batch& each) {
+      return hostTensors[each.tensors.begin].family;
+    };
+    return batch.passes.has(Pass::kModelFactor) &&
+           std::none_of(batches.data(), &batch,
+                        [&](const Batch& earlier) { return familyOf(earlier) == familyOf(batch); });
+  }
+
   GRADSTEP_HD bool isPlanned() const { return purpose <= Purpose::kEnd; }
   GRADSTEP_HD bool hasPasses() const {
     return purpose != Purpose::kBegin && purpose != Purpose::kEnd;
@@ -159,12 +183,16 @@ struct Step {
     const GroupEntry& group = groups[tensor.group];
     const TensorRecord& record = records[tensor.slot];
     const TensorEntry::Options& options = tensor.options;
-    return {.rate = purpose == Purpose::kCatchUp ? 0 : group.rate * options.rateScale,
-            .decay = options.ownDecay ? options.weightDecay : group.settings.weightDecay,
-            .step = record.steps,
-            .factor = record.factor,
-            .firstTime = record.steps == 1,
-            .trustRatio = options.trustRatio};
+    StepContext context{
+        .rate = purpose == Purpose::kCatchUp ? 0 : group.rate * options.rateScale,
+        .decay = options.ownDecay ? options.weightDecay : group.settings.weightDecay,
+        .step = record.steps,
+        .factor = record.factor,
+        .firstTime = record.steps == 1,
+        .trustRatio = options.trustRatio};
+    for (size_t k = 0; k < kMostStates && tensor.model[k] != nullptr; ++k)
+      context.model[k] = *tensor.model[k];
+    return context;
   }
 
   /// Unscales and clips the tensor's gradient, and negates it if its group maximizes.
@@ -213,36 +241,5 @@ struct SingleTables {
     step.records = &tables->record;
   }
 };
-
-/// Pass::kFactor on one tensor: turns its norms into its factor, and advances its state per tensor.
-template <class S, size_t... kScalar>
-GRADSTEP_HD void setFactor(const Step& step, size_t index,
-                           std::index_sequence<kScalar...> /*all*/) {
-  const TensorEntry& tensor = step.tensors[index];
-  if (!step.updates(tensor)) return;
-  const auto norm = [&](NormSet which) {
-    return (Definition<S>::kNorms & which) != 0 ? step.ofTensors(which)[index].norm()
-                                                : kNan<double>;
-  };
-  [[maybe_unused]] const auto stored = [&](size_t k) {
-    const bool isDouble = (kDoubleScalars<S> >> k & 1U) != 0 || tensor.isDouble();
-    return rowView(tensor.scalars[k], 1, isDouble ? ElementType::kDouble : ElementType::kFloat,
-                   step.device);
-  };
-  const TensorNorms norms{step.records[tensor.slot].gradScale(norm(kGradientNorm)),
-                          norm(kValueNorm), norm(kDirectionNorm),
-                          std::sqrt(static_cast<double>(tensor.wholeCount()))};
-  [[maybe_unused]] double scalars[kMostStates]{stored(kScalar).template load<double>(0)...};
-  const StepContext context = step.contextOf(tensor);
-  step.records[tensor.slot].factor =
-      Definition<S>::factor(settingsIn(context, step.groups[tensor.group].settings.as<S>()),
-                            context, norms, scalars[kScalar]...);
-  (stored(kScalar).store(0, scalars[kScalar]), ...);
-}
-
-template <class S>
-GRADSTEP_HD void setFactor(const Step& step, size_t index) {
-  setFactor<S>(step, index, std::make_index_sequence<kScalarsOf<S>>{});
-}
 
 }  // namespace gradstep::detail

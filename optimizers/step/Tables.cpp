@@ -11,7 +11,8 @@ Tables::Tables(std::string_view function, Device device)
       plans_(Buffer<Plan>::of(function, device, kPlansKept)),
       isolated_(Buffer<TensorEntry>::of(function, device, device.isGpu() ? 1 : 0)),
       arrays_{Buffer<GroupEntry>(device), Buffer<TensorEntry>(device), Buffer<TensorRecord>(device),
-              Buffer<SumSquares>(device), Buffer<SumSquares>(device),  Buffer<double>(device)} {}
+              Buffer<SumSquares>(device), Buffer<SumSquares>(device),  Buffer<Sums>(device),
+              Buffer<Sums>(device),       Buffer<double>(device)} {}
 
 Tables Tables::emptyOn(std::string_view function, Device device) const {
   Tables other(function, device);
@@ -32,6 +33,8 @@ void Tables::reserve(std::string_view function, const Capacity& needed) {
   grown.records.reserve(function, needed.slots);
   grown.tensorSums.reserve(function, kNormCount * needed.slots);
   grown.chunkSums.reserve(function, kNormCount * needed.chunks);
+  grown.tensorTerms.reserve(function, needed.slots);
+  grown.chunkTerms.reserve(function, needed.chunks);
   grown.crossingSums.reserve(function, needed.crossingSums);
   if (needed.workBytes > grown.workspace.capacity()) {
     grown.workspace = Buffer<std::byte>::of(function, device(), needed.workBytes);
@@ -61,8 +64,13 @@ void Tables::addGroup(const Algorithm& algorithm, const PlacedSchedule& schedule
 }
 
 void Tables::setSettings(size_t group, const Algorithm& algorithm) {
+  const PassList before = hostGroups_[group].passes;
   hostGroups_[group] = GroupEntry::Settings::of(algorithm);
   uploadAsync(arrays_.groups.data()[group].settings, hostGroups_[group]);
+  if (hostGroups_[group].passes == before) return;
+  for (Batch& batch : batches_) batch.passes = {};
+  for (const TensorEntry& tensor : hostTensors())
+    batchOf(tensor)->passes.add(hostGroups_[tensor.group].passes);
 }
 
 void Tables::setSchedule(size_t group, const PlacedSchedule& schedule) {
@@ -129,6 +137,11 @@ size_t Tables::crossingSumCount(size_t tensors) const {
   return last.firstCrossingSum + crossingSumsOf(last);
 }
 
+std::vector<Batch>::iterator Tables::batchOf(const TensorEntry& tensor) {
+  return std::find_if(batches_.begin(), batches_.end(),
+                      [&](const Batch& each) { return each.holds(tensor); });
+}
+
 size_t Tables::append(TensorEntry tensor) {
   const size_t index = tensorCount_++;
   const TensorEntry* const before = index > 0 ? &hostTensors()[index - 1] : nullptr;
@@ -140,13 +153,13 @@ size_t Tables::append(TensorEntry tensor) {
   tensor.summarize();
   hostTensors()[index] = tensor;
 
-  const auto batch = std::find_if(batches_.begin(), batches_.end(),
-                                  [&](const Batch& each) { return each.holds(tensor); });
+  auto batch = batchOf(tensor);
   if (batch == batches_.end()) {
-    batches_.push_back(Batch::of(tensor, index));
+    batch = batches_.insert(batch, Batch::of(tensor, index));
   } else {
     batch->extend(tensor, index);
   }
+  batch->passes.add(hostGroups_[tensor.group].passes);
   return index;
 }
 
@@ -202,7 +215,7 @@ Step Tables::stepOf(size_t tensor, const View& grad, bool hasGrad) {
 
   Step step = this->step();
   step.purpose = Purpose::kTensor;
-  step.passes = entry.algorithm->passes;
+  step.passes = isolatedBatch_.passes = hostGroups_[entry.group].passes;
   step.norms = entry.norms;
   step.groupCount = 0;  // their rates have been set
   step.tensors = device().isGpu() ? isolated_.data() : &entry;
@@ -219,7 +232,7 @@ Step Tables::step() const {
   PassList passes;
   NormSet norms = 0;
   for (const Batch& batch : batches_) {
-    passes.add(batch.algorithm->passes);
+    passes.add(batch.passes);
     norms |= batch.algorithm->norms;
   }
   return {.device = device(),
@@ -236,6 +249,8 @@ Step Tables::step() const {
           .chunkCount = tensorCount_ == 0 ? 0 : hostTensors().back().chunks.end,
           .chunkSums = arrays_.chunkSums.data(),
           .tensorSums = arrays_.tensorSums.data(),
+          .chunkTerms = arrays_.chunkTerms.data(),
+          .tensorTerms = arrays_.tensorTerms.data(),
           .crossingSums = arrays_.crossingSums.data(),
           .crossingSumCount = crossingSumCount(tensorCount_),
           .hostGroups = hostGroups_,

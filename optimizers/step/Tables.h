@@ -107,6 +107,8 @@ class Tables {
     Buffer<TensorRecord> records;
     Buffer<SumSquares> chunkSums;
     Buffer<SumSquares> tensorSums;
+    Buffer<Sums> chunkTerms;
+    Buffer<Sums> tensorTerms;
     Buffer<double> crossingSums;
     Buffer<std::byte> workspace{};
     // On the CPU, these two are the arrays above.
@@ -117,6 +119,8 @@ class Tables {
   std::span<TensorEntry> hostTensors() const { return {arrays_.hostTensors.data(), tensorCount_}; }
 
   size_t crossingSumCount(size_t tensors) const;
+  /// batches_.end() if there is none for it yet.
+  std::vector<Batch>::iterator batchOf(const TensorEntry& tensor);
   /// Gives a matrix its stack, and its place in the workspace.
   void stack(TensorEntry& tensor, size_t index);
 

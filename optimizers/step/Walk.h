@@ -13,10 +13,9 @@ struct Wave {
   const Batch* stack = nullptr;
 
   /// Stacks take turns in the one workspace, so the passes that use it wait for the stack's wave.
-  bool runs(Pass pass, const Declaration& algorithm) const {
-    const bool stacked = pass >= Pass::kOpening && algorithm.passes.has(Pass::kTransform);
-    return pass == Pass::kSumGradients ||
-           (algorithm.passes.has(pass) && stacked == (stack != nullptr));
+  bool runs(Pass pass, PassList own) const {
+    const bool stacked = pass >= Pass::kOpening && own.has(Pass::kTransform);
+    return pass == Pass::kSumGradients || (own.has(pass) && stacked == (stack != nullptr));
   }
 };
 
@@ -33,7 +32,11 @@ void walk(const Step& step, const Runner& runner) {
       if (step.crossingSumCount == 0) return;
       if (pass == Pass::kAdvanceCrossing) addUp(step.crossingSums, step.crossingSumCount);
     }
-    if (pass != Pass::kSumGradients && pass != Pass::kSumNorms) return runner.run(pass, wave);
+    if (pass != Pass::kSumGradients && pass != Pass::kSumNorms) {
+      runner.run(pass, wave);
+      if (pass == Pass::kSumTerms) addUp(step.tensorTerms, step.tensorCount * kMostSums);
+      return;
+    }
     const NormSet norms = step.normsIn(pass, step.norms);
     if (norms == 0) return;
     runner.run(pass, wave);
@@ -57,7 +60,7 @@ void walk(const Step& step, const Runner& runner) {
     });
   }
   for (const Batch& stack : step.stacks) {
-    stack.algorithm->passes.forEach(
+    stack.passes.forEach(
         needsTransform(step, stack) ? Pass::kOpening : Pass::kUpdate, [&](Pass pass) {
           pass == Pass::kTransform ? transform(step, stack) : run(pass, {stack.tensors, &stack});
         });

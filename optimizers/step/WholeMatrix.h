@@ -8,10 +8,10 @@ namespace gradstep::detail {
 
 /// Whether this process takes part in transforming the tensor.
 bool isTransformed(const TensorEntry& tensor);
-/// How many matrices like this one may be transformed at once.
+/// How many tensors like this one may share the workspace.
 size_t mostStacked(const TensorEntry& tensor);
 bool stackTogether(const TensorEntry& a, const TensorEntry& b);
-/// Of the workspace for `count` matrices like this one.
+/// Of the workspace for `count` tensors like this one.
 size_t wholeMatrixBytes(const TensorEntry& tensor, size_t count);
 /// Gives the tensor that place among the matrices in the workspace.
 void bindWorkspace(TensorEntry& tensor, void* workspace, size_t place);

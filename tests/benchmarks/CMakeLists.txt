@@ -3,7 +3,7 @@ find_package(CLI11 REQUIRED)
 
 add_executable(gradstep_benchmarks
   AlgorithmContests.cpp Contest.cpp LayoutContests.cpp Main.cpp ModelContests.cpp NormContests.cpp
-  ScalingContests.cpp ThreadContests.cpp UpdateContests.cpp)
+  RecipeContests.cpp ScalingContests.cpp ThreadContests.cpp UpdateContests.cpp)
 gradstep_warnings(gradstep_benchmarks)
 target_compile_options(gradstep_benchmarks PRIVATE -O3)
 target_link_libraries(gradstep_benchmarks

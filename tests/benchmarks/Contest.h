@@ -45,6 +45,7 @@ void addNormContests(const Setting& setting);
 void addLayoutContests(const Setting& setting);
 void addModelContests(const Setting& setting);
 void addAlgorithmContests(const Setting& setting);
+void addRecipeContests(const Setting& setting);
 void addScalingContests(const Setting& setting);
 void addThreadContests(const Setting& setting);
 

@@ -40,6 +40,7 @@ int main(int argc, char** argv) try {
   addLayoutContests(setting);
   addModelContests(setting);
   addAlgorithmContests(setting);
+  addRecipeContests(setting);
   addScalingContests(setting);
   addThreadContests(setting);
   return bench::runContests() ? 0 : 1;

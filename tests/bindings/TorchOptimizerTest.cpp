@@ -6,6 +6,8 @@
 
 #include <sstream>
 
+#include "Refuses.h"
+
 namespace {
 
 namespace optim = torch::optim;
@@ -58,14 +60,6 @@ testing::AssertionResult alike(const Net& ours, const Net& theirs, double tolera
       return testing::AssertionFailure() << each.key() << " is off by " << error;
   }
   return testing::AssertionSuccess();
-}
-
-template <class Call>
-bool refuses(const Call& call, const std::string& words) try {
-  call();
-  return false;
-} catch (const gradstep::Error& error) {
-  return std::string(error.what()).find(words) != std::string::npos;
 }
 
 class Libtorch : public testing::TestWithParam<const char*> {
@@ -336,7 +330,7 @@ TEST_P(Libtorch, TheSecondReleasesStatePerLineAndPerTensorLoads) {
     const size_t first = 2 * optimizer.param_groups().size() - 1;
     optimizer.add_param_group(
         {{weights[first], weights[first + 1]},
-         std::make_unique<gradstep::TorchOptions>(gradstep::algorithmNamed(name))});
+         gradstep::TorchOptions(gradstep::algorithmNamed(name)).matrices(1).clone()});
   }
   torch::load(optimizer, GRADSTEP_TEST_DATA "/libtorch/mixed.pt");
   for (int step = 4; step <= 6; ++step) {
@@ -594,7 +588,7 @@ TEST_P(Libtorch, ResumesThroughTorchSaveWithMixedGroupsInAnotherLayout) {
     TorchOptimizer optimizer(net.table->parameters(), optim::AdamOptions(rate));
     const auto add = [&](const torch::nn::Module& module, const gradstep::Algorithm& algorithm) {
       optimizer.add_param_group(
-          {module.parameters(), std::make_unique<gradstep::TorchOptions>(algorithm)});
+          {module.parameters(), gradstep::TorchOptions(algorithm).matrices(1).clone()});
     };
     add(*net.conv, gradstep::Adafactor{rate});
     add(*net.head, gradstep::Muon{rate});

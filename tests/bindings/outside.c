@@ -44,14 +44,14 @@ static void everyAlgorithmStepsDownhillByName(void) {
   size_t count = 0;
   for (; gradstep_algorithm_name(count, &name) == GRADSTEP_OK && name != NULL; ++count) {
     float w[] = {1, 1}, g[] = {1, -1};
-    const DLTensor value = floats(w, 1, SIZES(2)), grad = floats(g, 1, SIZES(2));
+    const DLTensor value = floats(w, 2, SIZES(1, 2)), grad = floats(g, 2, SIZES(1, 2));
     gradstep_optimizer* optimizer = made(name, LIST({"learningRate", 0.1}));
     OK(gradstep_add(optimizer, "w", &value, &grad, NULL, NULL));
     OK(gradstep_step(optimizer, NULL, NULL));
     CHECK(w[0] < 1 && w[1] > 1);
     gradstep_destroy(optimizer);
   }
-  CHECK(count >= 24);
+  CHECK(count >= 26);
   gradstep_setting setting;
   OK(gradstep_default_setting("lion", 2, &setting));
   CHECK(strcmp(setting.name, "beta2") == 0 && setting.value == 0.99);
@@ -335,6 +335,22 @@ static void tensorsAreSteppedOneByOneThroughOneBuffer(void) {
   gradstep_destroy(optimizer);
 }
 
+static void aStackOfMatricesMustSaySo(void) {
+  /* Polar Express takes a singular value of 1 to this. */
+  const double ofOne = 1.02730;
+  float w[4] = {0}, g[] = {3, 4, 0, -50};
+  const DLTensor value = floats(w, 3, SIZES(2, 1, 2)), grad = floats(g, 3, SIZES(2, 1, 2));
+  const DLTensor vector = floats(w, 1, SIZES(4));
+  gradstep_optimizer* optimizer = made("muon", LIST({"learningRate", 1}, {"polarExpress", 1}));
+  REFUSED(gradstep_add(optimizer, "w", &value, &grad, NULL, NULL), "[2, 1, 2]");
+  REFUSED(gradstep_add(optimizer, "w", &vector, NULL, NULL, NULL), "option matrices");
+  REFUSED(gradstep_add(optimizer, "w", &value, &grad, NULL, LIST({"matrices", 0})), "at least 1");
+  OK(gradstep_add(optimizer, "w", &value, &grad, NULL, LIST({"matrices", 2})));
+  OK(gradstep_step(optimizer, NULL, NULL));
+  CHECK(fabs(w[1] + 0.8 * ofOne) < 1e-3 && fabs(w[3] - ofOne) < 1e-3);
+  gradstep_destroy(optimizer);
+}
+
 int main(int argc, char** argv) {
   CHECK(argc == 2);
   everyAlgorithmStepsDownhillByName();
@@ -346,6 +362,7 @@ int main(int argc, char** argv) {
   remaindersAreAnArrayOfTheirOwn();
   aPartOfATensorIsSteppedInPlannedState();
   tensorsAreSteppedOneByOneThroughOneBuffer();
+  aStackOfMatricesMustSaySo();
   filesFollowATensorsStrides(argv[1]);
   normsGoAlongAnAxisOfAMatrixWithGaps();
   mistakesAreNamed();

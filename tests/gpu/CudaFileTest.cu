@@ -191,6 +191,22 @@ TEST_F(GpuGraphs, ReplaysMatchOrdinaryStepsWithScheduleScalerAndNewRates) {
   }
 }
 
+TEST_F(GpuGraphs, CanTurnCautionOffAndOnAgainButNotAddIt) {
+  const Stream stream;
+  const StreamScope scope(stream.get());
+  for (const bool capturedOn : {true, false}) {
+    const BaseMatrix value = P::row({0, 0});
+    Optimizer optimizer(Lion{.learningRate = 1, .cautious = capturedOn});
+    optimizer.add("w", value, P::row({1, 0}));
+    const Graph graph(stream, [&] { optimizer.step(); });
+    for (const bool cautious : {true, false, true}) {
+      optimizer.setSettings(Lion{.learningRate = 1, .cautious = cautious});
+      graph.replay();
+    }
+    EXPECT_TRUE(equals(value, {capturedOn ? -5.0 : -3.0, 0}));
+  }
+}
+
 TEST_F(GpuGraphs, SeeNewSettingsOptionsSchedulesCountsAndALoad) {
   const Stream stream;
   const StreamScope scope(stream.get());

@@ -13,21 +13,6 @@ double toleranceOf() {
   return 30 * P::tolerance();
 }
 
-/// A matrix with these singular values, whose singular vectors are cosines.
-Values withSpectrum(const Values& spectrum, size_t height, size_t width) {
-  const auto wave = [](size_t k, size_t i, size_t n) {
-    const auto length = static_cast<double>(n);
-    return std::sqrt((k == 0 ? 1 : 2) / length) *
-           std::cos(M_PI * static_cast<double>(k * (2 * i + 1)) / (2 * length));
-  };
-  Values x(height * width);
-  for (size_t k = 0; k < spectrum.size(); ++k) {
-    for (size_t i = 0; i < x.size(); ++i)
-      x[i] += spectrum[k] * wave(k, i / width, height) * wave(k, i % width, width);
-  }
-  return x;
-}
-
 /// What the iteration does to singular values.
 Values iterated(Values spectrum) {
   const double norm = norm2(spectrum);
@@ -113,6 +98,22 @@ TYPED_TEST(Orthogonalize, ConvergesToThePolarFactorWithTheClassicalCoefficients)
   const auto x = TypeParam::matrix(3, 9, withSpectrum({9, 1, 0.1}, 3, 9));
   orthogonalize(x, x, {14, 1.875, -1.25, 0.375, 0, false});
   EXPECT_LT(distance(valuesOf(x), withSpectrum({1, 1, 1}, 3, 9)), toleranceOf<TypeParam>());
+}
+
+TYPED_TEST(Orthogonalize, TakesEachOfAStackInItsCallersScratch) {
+  auto stack = TypeParam::matrix(6, 5, randomValues(30, 1));
+  auto scratch = TypeParam::zeros(2, orthogonalizeScratch(3, 5));
+  EXPECT_TRUE(refuses([&] { orthogonalizeEach(stack, 4, scratch); }, {"6 x 5", "4 matrices"}));
+  EXPECT_TRUE(
+      refuses([&] { orthogonalizeEach(stack, 2, scratch.subRowMatrix(0, 1)); }, {"scratch needs"}));
+  const auto before = stack.clone();
+  orthogonalizeEach(stack, 2, scratch, kExact, -2);
+  stack.mulScalar(-0.5);
+  for (const size_t first : {0U, 3U}) {
+    const Values expected = plainNewtonSchulz(valuesOf(before.subRowMatrix(first, first + 3)), 5);
+    EXPECT_LT(distance(valuesOf(stack.subRowMatrix(first, first + 3)), expected),
+              toleranceOf<TypeParam>());
+  }
 }
 
 TYPED_TEST(Orthogonalize, RefusesBadArgumentsAndWritesNothing) {

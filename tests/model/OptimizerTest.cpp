@@ -134,7 +134,7 @@ TEST(OptimizerOnTheHost, AStepAllocatesNothing) {
 }
 
 TEST(OptimizerSettings, AreCheckedWhereTheyAreGiven) {
-  EXPECT_EQ(algorithmNames().size(), 24U);
+  EXPECT_EQ(algorithmNames().size(), 26U);
   EXPECT_TRUE(refuses([] { Optimizer("adem", 1); }, {"\"adem\"", "adamw"}));
   EXPECT_TRUE(refuses([] { Optimizer("adam", kNaN); }, {"learningRate", "nan"}));
   EXPECT_TRUE(refuses([] { Optimizer(AdamW{.beta2 = 1}); }, {"beta2", "1"}));

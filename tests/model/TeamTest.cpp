@@ -68,6 +68,7 @@ struct Recipe {
   OptimizerOptions options{};
   StepOptions step{};
   std::vector<Shape> shapes = kShapes;
+  std::optional<size_t> matrices{};
 
   /// The values of one rank's part of each tensor, after three steps.
   std::vector<Values> on(const std::optional<Team>& team) const {
@@ -89,9 +90,10 @@ struct Recipe {
                                  : place.matrix(shape[0], rowSize, part);
       });
       values.push_back(makers.back()(values.size()));
-      optimizer.addWithoutGrad(
-          std::to_string(values.size() - 1), values.back(),
-          {.shape = shape, .wholeCount = team ? std::optional(count) : std::nullopt});
+      optimizer.addWithoutGrad(std::to_string(values.size() - 1), values.back(),
+                               {.shape = shape,
+                                .wholeCount = team ? std::optional(count) : std::nullopt,
+                                .matrices = matrices});
     }
     for (uint64_t number = 1; number <= 3; ++number) {
       for (size_t i = 0; i < values.size(); ++i) {
@@ -138,12 +140,24 @@ DEVICE_SUITE(CompactInTeam, FloatPlaces);
 TYPED_TEST(InTeam, EveryAlgorithmStepsAsOneProcessDoes) {
   constexpr Place kPlace = TypeParam::kPlace;
   for (const std::string_view name : algorithmNames()) {
-    const Recipe recipe{Algorithm(name, 0.1), kPlace, {}, {.maxGradNorm = 10}};
-    const bool sums = recipe.algorithm.neighbours() != Neighbours::kAnyOrder || name == "lamb";
+    Recipe recipe{Algorithm(name, 0.1), kPlace, {}, {.maxGradNorm = 10}};
+    if (name == "prodigy") recipe.algorithm = Prodigy{.d0 = 0.01, .dCoef = 100};
+    if (name == "normuon")
+      std::erase_if(recipe.shapes, [](const Shape& shape) { return shape.size() == 1; });
+    const bool sums = !isElementwise(name) && name != "lars" && name != "wngrad";
     if (kPlace.gpu && !sums) continue;  // the emulator is slow, and these differ only in their rule
     for (const size_t ranks : {1U, 3U})
       EXPECT_TRUE(recipe.agreesOn(ranks, 10 * kPlace.tolerance())) << name << " on " << ranks;
   }
+}
+
+TYPED_TEST(InTeam, CautiousStepsAndMatricesThatSpanRanksAgreeWithOneProcess) {
+  constexpr Place kPlace = TypeParam::kPlace;
+  EXPECT_TRUE((Recipe{AdamW{.learningRate = 0.1, .cautious = true}, kPlace}.agreesOn(
+      3, kPlace.tolerance())));
+  const Recipe stacks{NorMuon{.learningRate = 0.1, .tensorCores = false}, kPlace, {}, {},
+                      {{10, 3}, {2, 4, 3}, {10, 3}, {4, 2, 3}},           2};
+  EXPECT_TRUE(stacks.agreesOn(3, 10 * kPlace.tolerance()));
 }
 
 TYPED_TEST(CompactInTeam, RoundingHasTheBitsOfOneProcess) {
@@ -184,6 +198,13 @@ TEST(Team, WhatCannotBeSteppedRightlyIsRefused) {
   member.addWithoutGrad("w", part, {.wholeCount = 12});
   EXPECT_TRUE(refuses([&] { member.save("unused"); }, {"only a part"}));
   EXPECT_TRUE(refuses([&] { member.saveWeights("unused"); }, {"only a part"}));
+  team.exchange = [](const auto&... /*unused*/) {};
+  EXPECT_TRUE(refuses(
+      [&] {
+        Optimizer(NorMuon{}, {}, team)
+            .addWithoutGrad("w", CpuMatrix(1, 3), {.shape = {3}, .wholeCount = 6});
+      },
+      {"normuon", "rowVar"}));
   team.byRows = false;
   EXPECT_TRUE(refusesAdding(Adafactor{}, part, 12, "cut by rows"));
   EXPECT_TRUE(

@@ -42,6 +42,7 @@ TYPED_TEST(ByTensor, EveryAlgorithmAndStorageHasTheBitsOfAWholeStep) {
       {ElementType::kFloat16, {.stateStorage = StateStorage::kBfloat16}},
       {ElementType::kBfloat16, {Rounding::kStochastic}}};
   for (const std::string_view name : algorithmNames()) {
+    if (name == "prodigy") continue;  // its own test has the refusal
     // The emulator is slow, and no kernel is built for a storage.
     for (const auto& [type, storage] : std::span(storages, kGpu ? 1 : std::size(storages))) {
       const Place place{type, kGpu};
@@ -54,7 +55,7 @@ TYPED_TEST(ByTensor, EveryAlgorithmAndStorageHasTheBitsOfAWholeStep) {
       }
       runWhole(whole, expected, {.lossScale = 2});
       runByTensor(byTensor, actual, place, {.lossScale = 2});
-      if (name == "muon") {
+      if (name.ends_with("muon")) {
         EXPECT_TRUE(near(actual.values(), expected.values(),
                          detail::is16Bit(type) ? 0x1p-7 : place.tolerance()));
       } else {

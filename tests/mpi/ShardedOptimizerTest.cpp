@@ -83,10 +83,14 @@ template <class P>
 void expectEveryAlgorithmMatchesOneProcess(const OptimizerOptions& options) {
   // In 16 bits a last-place difference in float can tip the rounding of a rare element.
   const bool narrow = detail::is16Bit(P::kPlace.type);
-  for (const std::string_view name : algorithmNames()) {
+  std::vector<Algorithm> algorithms{AdamW{.learningRate = 0.05, .cautious = true}};
+  for (const std::string_view name : algorithmNames()) algorithms.emplace_back(name, 0.05);
+  for (Algorithm algorithm : algorithms) {
+    const std::string_view name = algorithm.name();
     // TF32 would make far more of a last-place difference.
-    const Algorithm algorithm =
-        name == "muon" ? Muon{.learningRate = 0.05, .tensorCores = false} : Algorithm(name, 0.05);
+    if (algorithm.takesMatrices()) algorithm.set("tensorCores", 0);
+    // So that its steps show, and d grows.
+    if (name == "prodigy") algorithm = Prodigy{.d0 = 0.01, .dCoef = 100};
     ShardedOptimizer sharded(MPI_COMM_WORLD, algorithm, options);
     Optimizer alone(algorithm, options);
     const TestModel model(sharded, P::kPlace), twin(alone, P::kPlace);

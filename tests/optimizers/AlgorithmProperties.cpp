@@ -32,8 +32,9 @@ class PlainModel {
       tensors_[i].g = valuesOf(model_.tensors[i].grad);
       for (double& g : tensors_[i].g) g *= scale;
       ++tensors_[i].t;
-      spec_.formula(tensors_[i]);
+      if (spec_.formula) spec_.formula(tensors_[i]);
     }
+    if (spec_.modelFormula) spec_.modelFormula(tensors_, modelState_);
   }
 
   const Values& valueOf(size_t i) const { return tensors_[i].w; }
@@ -42,6 +43,7 @@ class PlainModel {
   const AlgorithmSpec& spec_;
   const TestModel& model_;
   std::vector<Plain> tensors_;
+  Values modelState_;
 };
 
 PlainModel trainBoth(const AlgorithmSpec& spec, Optimizer& optimizer, const TestModel& model) {
@@ -191,10 +193,10 @@ TEST_P(AlgorithmProperties, CompactStateStaysCloseToItsFormula) {
     error[i] -= plain.valueOf(0)[i];
     moved[i] -= plain.valueOf(0)[i];
   }
-  // Lion's step is a sign, so it is either right or off by all of it.
   const double allowed = options.stateStorage == StateStorage::k8Bit ? 0.05 : 0.005;
-  EXPECT_LT(norm2(error) / norm2(moved), spec.name == "lion" ? std::sqrt(allowed) : allowed);
-  EXPECT_TRUE(near(model.tensors[3].value, plain.valueOf(3), 3e-6));  // too small to be compacted
+  EXPECT_LT(norm2(error) / norm2(moved), spec.jumps ? std::sqrt(allowed) : allowed);
+  // This one is too small to be compacted, so only the other tensors' sums can disturb it.
+  EXPECT_TRUE(near(model.tensors[3].value, plain.valueOf(3), spec.modelFormula ? 1e-4 : 3e-6));
 }
 
 TEST_P(AlgorithmProperties, CompactStateKeepsItsBitsOnAnyThreadsDeviceOrResume) {
@@ -207,7 +209,7 @@ TEST_P(AlgorithmProperties, CompactStateKeepsItsBitsOnAnyThreadsDeviceOrResume) 
   if (!place.gpu) {
     EXPECT_TRUE(sameOnAnyThreads([&] { return train(false, 50003); }));
   }
-  if (isElementwise(spec.name)) {
+  if (isElementwise(spec.settings)) {
     const Values expected = train(false, 9001);
     forEachIsa(place, [&] { EXPECT_EQ(train(place.gpu, 9001), expected); });
   }
@@ -239,7 +241,7 @@ TEST_P(AlgorithmProperties, StepsEveryRowOfASparseTableAsADenseOneOrRefusesByNam
 }
 
 TEST_P(AlgorithmProperties, GivesTheCpusBitsAtAnyAlignmentStridePositionAndInstructionSet) {
-  if (!isElementwise(spec.name)) GTEST_SKIP() << "norms are not promised";
+  if (!isElementwise(spec.settings)) GTEST_SKIP() << "norms are not promised";
   constexpr size_t kHeight = 12, kWidth = 90;
   // With `inPieces`, every three columns are a tensor of their own.
   const auto train = [&](Place where, Rounding rounding, Layout layout, bool inPieces) {

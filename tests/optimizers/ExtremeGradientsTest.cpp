@@ -31,8 +31,11 @@ TYPED_TEST(DecayWithoutGradient, NeverMakesAWeightGrowUnderAnyAlgorithm) {
   for (const std::string_view name : algorithmNames()) {
     if (name == "adamax" || name == "proximal_adagrad" || name == "wngrad") continue;
     const auto value = TypeParam::row({1});
-    Optimizer optimizer(name, 0.1);
+    Optimizer optimizer(name == "prodigy" ? Prodigy{.d0 = 0.1, .dCoef = 1e-3}
+                                          : Algorithm(name, 0.1));
     optimizer.add("w", value, TypeParam::row({0}), {.weightDecay = 0.05});
+    // It moves nothing until some gradient is not 0.
+    if (name == "prodigy") optimizer.add("other", TypeParam::row({1}), TypeParam::row({1}));
     for (int step = 0; step < 30; ++step) {
       optimizer.step();
       ASSERT_LT(std::abs(valuesOf(value)[0]), 1) << name << " at step " << step;

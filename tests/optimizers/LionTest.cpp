@@ -27,7 +27,10 @@ const AlgorithmSpec kAlgorithm{Lion{0.1, 0.8137, 0.9291, 0.05},
                                perElementStep([](const Plain& p, double& w, double g, auto& s) {
                                  lion(w, g, s[0], 0.8137, 0.9291, p.rate, p.decay);
                                }),
-                               false};
+                               false,
+                               {},
+                               {},
+                               /*jumps=*/true};
 TEST_ALGORITHM(Lion, kAlgorithm);
 
 DEVICE_SUITE(LionTest, AllPlaces);

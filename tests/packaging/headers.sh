@@ -38,7 +38,7 @@ refused() {
   done
 }
 code="$(cat "$source/examples/AdEMAMix.h") gradstep::Algorithm a = AdEMAMix{};"
-refused 's/double alpha = 5;/& double more[10]{};/' "settings may take at most 128 bytes"
+refused 's/double alpha = 5;/& double more[42]{};/' "settings may take at most 384 bytes"
 refused 's/{"m"}/&, {"o"}, {"p"}/' "at most 4 states per element"
 refused 's/{"m"}, //' "a T& for each state per element"
 refused 's/, Role::kRate//' "one setting must have Role::kRate"
@@ -62,6 +62,16 @@ $(sed 's/RowwiseAdagrad/Mine/g' "$source/optimizers/rules/RowwiseAdagrad.h" |
   sed 's/^namespace gradstep {/& struct Mine : RowwiseAdagrad { double learningRate, epsilon, weightDecay; };/')
 gradstep::Algorithm a = gradstep::Mine{};"
 refused 's/advance(T& accum/advance(T accum/' "write T& state"
+
+code="#include <gradstep/Rule.h>
+$(sed 's/Prodigy/Mine/g; s/^namespace gradstep {/& struct Mine { double learningRate, beta1, beta2, beta3, epsilon, weightDecay, d0, dCoef; bool useBiasCorrection, safeguardWarmup; };/' \
+  "$source/optimizers/rules/Prodigy.h")
+gradstep::Algorithm a = gradstep::Mine{};"
+compile -fsyntax-only -w <<<"$code"
+refused 's/T& s,/T s,/' "write T& m"
+refused 's/double& d,/double d,/' "write double& d"
+refused 's/kSums = 2/kSums = 1/' "must return kSums numbers"
+refused '/kSums = 2/d' "declare kSums"
 
 code='#include <gradstep/gradstep.h>
 void scale(gradstep::CpuMatrix a, float by) { a.applyBinary([by](float& x, float y) { x = by * y; }, a); }'

@@ -64,9 +64,9 @@ class Trainer(unittest.TestCase):
 
     def test_every_optimizer_passes_80_percent(self):
         results = self.accuracies("--epochs", 2, "--compare", self.work / "curves.csv")
-        self.assertEqual(len(results), 24)
+        self.assertEqual(len(results), 26)
         self.assertGreater(min(results), 80)
-        self.assertEqual(len((self.work / "curves.csv").read_text().splitlines()), 1 + 24 * 24)
+        self.assertEqual(len((self.work / "curves.csv").read_text().splitlines()), 1 + 26 * 24)
 
     def test_stepping_in_backward_ends_with_the_same_file(self):
         self.write_small_plain_files()

@@ -22,10 +22,16 @@ struct Careless {
   bool readsUndeclared = false;
 };
 
+/// Takes the most sums there can be, and uses them both by tensor and over the model.
+struct Centred {
+  double rate = 0.125;
+};
+
 // The conversions, made in a file that builds kernels wherever there is a GPU to run them on.
 Algorithm withKernels(const AdEMAMix& settings);
 Algorithm withKernels(const Ornate& settings);
 Algorithm withKernels(const Careless& settings);
+Algorithm withKernels(const Centred& settings);
 
 }  // namespace gradstep::test
 
@@ -102,6 +108,42 @@ struct gradstep::Definition<gradstep::test::Careless> : DefinitionBase {
   GRADSTEP_HD static auto rule(const S& s, const StepContext& c) {
     return [factor = T(c.factor), shrink = T(s.rate * s.decay)](auto&& w, auto g) {
       w -= factor * g + shrink * w;
+    };
+  }
+};
+
+template <>
+struct gradstep::Definition<gradstep::test::Centred> : DefinitionBase {
+  using S = test::Centred;
+  static constexpr std::string_view kName = "centred";
+  static constexpr Setting<S> kSettings[]{{"rate", &S::rate, kNonNegative, Role::kRate}};
+  static constexpr State kStates[]{{.name = "m"},
+                                   {.name = "spread", .per = Per::kModel, .start = 1}};
+  static constexpr size_t kSums = 4;
+
+  template <class T>
+  GRADSTEP_HD static auto terms(const S& /*s*/, const StepContext& /*c*/) {
+    return [](auto w, auto g, auto& m) {
+      m = m / 2 + g;
+      return Terms{T{1}, m, w * w, g * g};
+    };
+  }
+
+  /// The mean of m over the model.
+  GRADSTEP_HD static double modelFactor(const S& /*s*/, const Sums& sums, double& spread) {
+    spread += (sums[2] + sums[3]) / sums[0];
+    return sums[1] / sums[0];
+  }
+
+  /// Half way from there to the tensor's own.
+  GRADSTEP_HD static double factor(const S& /*s*/, const StepContext& c, const TensorNorms& own) {
+    return (c.factor + own.sums[1] / own.count) / 2;
+  }
+
+  template <class T>
+  GRADSTEP_HD static auto rule(const S& /*s*/, const StepContext& c) {
+    return [rate = T(c.rate / c.model[0]), centre = T(c.factor)](T& w, Unused /*g*/, T m) {
+      w -= rate * (m - centre);
     };
   }
 };

@@ -28,9 +28,14 @@ StepFormula perElementStep(
 }
 
 bool isElementwise(std::string_view name) {
-  const std::array others{"lars", "lamb", "wngrad", "muon", "adafactor", "rowwise"};
+  const std::array others{"lars",      "lamb",    "wngrad",  "muon",
+                          "adafactor", "rowwise", "normuon", "prodigy"};
   return std::none_of(others.begin(), others.end(),
                       [name](const char* each) { return name.starts_with(each); });
+}
+
+bool isElementwise(const Algorithm& settings) {
+  return isElementwise(settings.name()) && !detail::passesOf(settings).has(detail::Pass::kSumTerms);
 }
 
 double norm2(const Values& values) {
@@ -41,7 +46,7 @@ double norm2(const Values& values) {
 
 Algorithm algorithmOf(const std::string& name, const ReferenceCase& reference) {
   Algorithm algorithm(algorithmNamed(name));
-  if (name == "muon") algorithm = Muon{.tensorCores = false};
+  if (algorithm.takesMatrices()) algorithm.set("tensorCores", 0);
   for (const auto& [setting, value] : reference.settings)
     algorithm.declaration().find(setting)->set(algorithm.data(), value);
   return algorithm;
@@ -60,8 +65,9 @@ AnyMatrix follow(const ReferenceCase& reference, Optimizer& optimizer, Place pla
   return value;
 }
 
-void expectReferenceTrajectory(const std::string& algorithm, Place place, double tolerance) {
-  const std::vector<ReferenceCase> cases = referenceCases(algorithm);
+void expectReferenceTrajectory(const std::string& algorithm, Place place, double tolerance,
+                               const std::string& name) {
+  const std::vector<ReferenceCase> cases = referenceCases(name.empty() ? algorithm : name);
   ASSERT_FALSE(cases.empty());
   for (size_t i = 0; i < cases.size(); ++i) {
     Optimizer optimizer(algorithmOf(algorithm, cases[i]));

@@ -76,6 +76,8 @@ struct Plain {
   size_t width = w.size();
   /// As the parameter's options give it.
   Shape shape{};
+  /// Its first weights, for a formula that keeps them.
+  Values start{};
 };
 
 using StepFormula = std::function<void(Plain&)>;
@@ -95,10 +97,15 @@ struct AlgorithmSpec {
   bool acceptsSparse;
   /// For an algorithm that cannot be made by its name.
   std::optional<Algorithm> defaults{};
+  /// In place of `formula`, for all tensors at once. The second argument is the model's state.
+  std::function<void(std::vector<Plain>&, Values&)> modelFormula{};
+  /// Whether an element's step jumps where a sign changes, so that a rounding may cost all of it.
+  bool jumps = false;
 };
 
 /// Whether the algorithm or function takes no sums, so that its bits are promised.
 bool isElementwise(std::string_view name);
+bool isElementwise(const Algorithm& settings);
 
 double norm2(const Values& values);
 /// The legacy updates' common ending.
@@ -111,8 +118,10 @@ inline void tail(double& w, double g, double& m, double r, double eta, double mu
 Algorithm algorithmOf(const std::string& name, const ReferenceCase& reference);
 /// Adds the case's start as "w", and steps it with each gradient. Returns the value.
 AnyMatrix follow(const ReferenceCase& reference, Optimizer& optimizer, Place place);
-/// Checks each case of that name against the final value that the peer reached.
-void expectReferenceTrajectory(const std::string& algorithm, Place place, double tolerance = 0);
+/// Checks each case of that name, by default the algorithm's, against the final value that the peer
+/// reached.
+void expectReferenceTrajectory(const std::string& algorithm, Place place, double tolerance = 0,
+                               const std::string& name = "");
 
 template <class Spec>
 struct Trial {

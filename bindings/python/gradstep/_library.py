@@ -24,7 +24,7 @@ class Error(ValueError):
 
 # The values of gradstep_neighbours and gradstep_per.
 ANY_ORDER, BY_MATRIX, BY_SHAPE = range(3)
-PER_ELEMENT, PER_ROW, PER_COLUMN, PER_TENSOR = range(4)
+PER_ELEMENT, PER_ROW, PER_COLUMN, PER_TENSOR, PER_MODEL = range(5)
 
 
 class DLTensor(ctypes.Structure):
@@ -51,7 +51,12 @@ class Report(ctypes.Structure):
 
 
 class Traits(ctypes.Structure):
-    _fields_ = (("neighbours", c_int32), ("lazy_rows", c_int32))
+    _fields_ = (
+        ("neighbours", c_int32),
+        ("lazy_rows", c_int32),
+        ("takes_matrices", c_int32),
+        ("steps_tensors_alone", c_int32),
+    )
 
 
 class StatePlan(ctypes.Structure):
@@ -70,6 +75,7 @@ class StatePlan(ctypes.Structure):
         ("optional", c_int32),
         ("replicated", c_int32),
         ("of_algorithm", c_int32),
+        ("row_length", c_size_t),
     )
 
 
@@ -133,9 +139,9 @@ def algorithms() -> list[str]:
         names.append(name.value.decode())
 
 
-def traits_of(algorithm: str, settings: Mapping[str, float]) -> Traits:
+def traits_of(algorithm: str, settings: Mapping[str, float] | None = None) -> Traits:
     traits = Traits()
-    call("algorithm_traits", algorithm.encode(), setting_list(settings), byref(traits))
+    call("algorithm_traits", algorithm.encode(), setting_list(settings or {}), byref(traits))
     return traits
 
 

@@ -3,7 +3,7 @@
 import gradstep.torch
 import torch
 
-NAMES = [name for name in gradstep.torch.__all__ if name not in ("Optimizer", "algorithms")]
+NAMES = [name for name in gradstep.torch.__all__ if name != "Optimizer" and name[0].isupper()]
 SETTINGS = {
     "SGD": {"momentum": 0.9, "dampening": 0.1},
     "Adam": {"amsgrad": True},
@@ -23,6 +23,12 @@ def parameters(name="", device="cpu", dtype=torch.float64):
     if name != "Muon":
         tensors += [noise(2, 3, 4, 5).to(memory_format=torch.channels_last), noise(7), noise()]
     return [tensor.requires_grad_() for tensor in tensors]
+
+
+def general(params, algorithm, **keywords):
+    """An Optimizer that takes vectors too, whatever its algorithm."""
+    matrices = {"matrices": 1} if algorithm.endswith("muon") else {}
+    return gradstep.torch.Optimizer(params, algorithm, **matrices, **keywords)
 
 
 def set_gradients(params, step):

@@ -6,17 +6,26 @@ import gradstep.torch
 import pytest
 import torch
 from gradstep.torch import Optimizer
-from runs import assert_alike, pair, parameters, params_of, set_gradients, train, with_all_digits
+from runs import (
+    assert_alike,
+    general,
+    pair,
+    parameters,
+    params_of,
+    set_gradients,
+    train,
+    with_all_digits,
+)
 
 
 @pytest.mark.parametrize("algorithm", gradstep.torch.algorithms())
 def test_every_algorithm_ignores_layouts_and_resumes(algorithm, device):
     plain = [param.detach().contiguous().requires_grad_() for param in parameters("", device)]
-    whole = Optimizer(plain, algorithm, lr=0.01)
-    first = Optimizer(parameters("", device), algorithm, lr=0.01)
+    whole = general(plain, algorithm, lr=0.01)
+    first = general(parameters("", device), algorithm, lr=0.01)
     train(whole, range(8))
     train(first, range(4))
-    second = Optimizer(params_of(first), algorithm)
+    second = general(params_of(first), algorithm)
     second.load_state_dict(first.state_dict())
     train(second, range(4, 8))
     assert_alike(second, whole)

@@ -11,9 +11,11 @@ import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from gradstep.torch import Optimizer
 from recipes import RECIPES, Net, assert_moved_alike, fit, ours, peer, tolerance_of
+from runs import general
 from torch.distributed.checkpoint import state_dict as states
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import CPUOffloadPolicy, fully_shard
+from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 
 # On 2 or 3 ranks these leave uneven shards, empty ones, and ones that begin at an odd element.
@@ -59,6 +61,24 @@ def whole(params):
     return [param.full_tensor() if isinstance(param, DTensor) else param for param in params]
 
 
+def made(algorithm, params, **keywords):
+    """Beside the algorithms, "cautious" is AdamW's, and "stacks" is NorMuon with a matrix for each first index."""
+    if algorithm == "prodigy":
+        return general(params, algorithm, d0=0.01, d_coef=30, **keywords)
+    if algorithm == "cautious":
+        return general(params, "adamw", lr=0.05, cautious=True, **keywords)
+    if algorithm not in ("normuon", "stacks"):
+        return general(params, algorithm, lr=0.05, **keywords)
+    # The rows of a vector would cross the ranks.
+    groups = [
+        {"params": [each], "algorithm": "normuon" if each.ndim > 1 else "sgd"} for each in params
+    ]
+    for group, each in zip(groups, params, strict=True):
+        if algorithm == "stacks" and len(each) % 2 == 0:
+            group["matrices"] = len(each)
+    return Optimizer(groups, lr=0.05, **keywords)
+
+
 def train(optimizer, params, steps):
     """One parameter rests in step 1. Step 2 has a NaN, in one rank's shard."""
     for step in steps:
@@ -72,11 +92,11 @@ def train(optimizer, params, steps):
 
 def steps_as_one_process(device, shape, storage):
     dtype, options = STORAGES[storage]
-    for algorithm in gradstep.torch.algorithms():
+    for algorithm in (*gradstep.torch.algorithms(), "cautious", "stacks"):
         runs = []
         for mesh in (mesh_of(device, *shape), None):
             params = list(model_of(device, dtype, mesh).parameters())
-            optimizer = Optimizer(params, algorithm, lr=0.05, max_grad_norm=50, **options)
+            optimizer = made(algorithm, params, max_grad_norm=50, **options)
             train(optimizer, params, range(4))
             assert optimizer.state[params[0]]["step"] == 3
             runs.append((whole(params), optimizer.grad_norm))
@@ -247,6 +267,8 @@ CHECKPOINTED = [
         "adafactor",
         "rowwise_adagrad",
         "nadam",
+        "stacks",
+        "prodigy",
         "schedule_free_adamw",
     )
     for storage in ("float", "8-bit", "stochastic")
@@ -256,7 +278,7 @@ CHECKPOINTED = [
 def checkpointed(device, algorithm, storage, sharded=True):
     dtype, options = STORAGES[storage]
     model = model_of(device, dtype, mesh_of(device, dist.get_world_size()) if sharded else None)
-    optimizer = Optimizer(model.parameters(), algorithm, lr=0.05, **options)
+    optimizer = made(algorithm, list(model.parameters()), **options)
     return model, optimizer, list(model.parameters())
 
 
@@ -315,6 +337,15 @@ def full_state_moves_between_one_process_and_many(device):
     assert torch.equal(moment, unbroken.torch_state_dict()["state"][0]["exp_avg"])
 
 
+def prodigy_is_refused_a_model_in_pieces(device):
+    [sharded] = model_of(device, torch.float32, mesh_of(device, 2), [(4, 4)]).parameters()
+    params = [sharded, torch.ones(2, 2, device=device)]
+    with pytest.raises(gradstep.Error, match="prodigy sums over the whole model"):
+        train(Optimizer(params, "prodigy"), params, [0])
+    with pytest.raises(gradstep.Error, match="prodigy needs the whole model"):
+        ZeroRedundancyOptimizer([params[1], params[1].clone()], Optimizer, algorithm="prodigy")
+
+
 def the_first_fsdp_is_refused_a_clip(device):
     value = torch.zeros(2, device=device)
     value.grad, value._fsdp_flattened = torch.ones_like(value), True
@@ -348,6 +379,7 @@ def test_other_placements_are_stepped_or_refused_by_name(device, ranks):
         a_scaler_skips_on_all_ranks,
         full_state_moves_between_one_process_and_many,
         the_first_fsdp_is_refused_a_clip,
+        prodigy_is_refused_a_model_in_pieces,
     ],
 )
 def test_on_two_ranks(check, device, ranks):

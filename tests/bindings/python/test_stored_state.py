@@ -6,7 +6,7 @@ import pytest
 import schedulefree
 import torch
 from gradstep.torch import Optimizer
-from runs import parameters, set_gradients, train, with_all_digits
+from runs import general, parameters, set_gradients, train, with_all_digits
 
 STORED = torch.load(Path(__file__).parents[2] / "data/state-dicts.pt")
 BY_ALGORITHM = torch.load(Path(__file__).parents[2] / "data/state-dicts-by-algorithm.pt")
@@ -44,7 +44,7 @@ def test_each_algorithm_goes_on_as_it_did_in_that_release(name):
     stored = BY_ALGORITHM[name]
     algorithm, *storage = name.split()
     params = [param.clone().requires_grad_() for param in stored["params"]]
-    ours = Optimizer(params, algorithm, state_storage=storage[0] if storage else None)
+    ours = general(params, algorithm, state_storage=storage[0] if storage else None)
     ours.load_state_dict(stored["optimizer"])
     loaded = ours.torch_state_dict()["state"]
     for index, entries in stored["optimizer"]["state"].items():

@@ -38,9 +38,11 @@ TEST(GpuCosts, NoDenseUpdateWaitsOrAllocates) {
 
 TEST(GpuCosts, AStepTakesAFixedFewLaunchesAndNeverWaits) {
   for (const std::string_view name : algorithmNames()) {
-    if (name == "muon" || name == "adafactor" || name == "rowwise_adagrad") continue;
+    if (name.ends_with("muon") || name == "adafactor" || name == "rowwise_adagrad") continue;
     const bool hasNorms = name == "lars" || name == "lamb" || name == "wngrad";
-    const size_t factors = name == "nadam" || name == "schedule_free_adamw" ? 1 : 0;
+    const size_t factors = name == "nadam" || name == "schedule_free_adamw" ? 1
+                           : name == "prodigy"                              ? 3
+                                                                            : 0;
     for (const size_t tensors : {size_t{1}, size_t{40}}) {
       Optimizer optimizer(name, 0.1);
       for (size_t i = 0; i < tensors; ++i)
@@ -57,6 +59,25 @@ TEST(GpuCosts, AStepTakesAFixedFewLaunchesAndNeverWaits) {
           << name;
     }
   }
+}
+
+TEST(GpuCosts, CautiousStepsTakeTheirLaunchesOnlyWhileTheyAreOn) {
+  Optimizer optimizer(AdamW{.cautious = true});
+  optimizer.add("w", P::zeros(1, 9), P::zeros(1, 9));
+  EXPECT_EQ(launchesWithoutWaiting([&] { optimizer.step(); }), 5U);
+  optimizer.setSettings(AdamW{.cautiousDecay = true});
+  EXPECT_EQ(launchesWithoutWaiting([&] { optimizer.step(); }), 2U);
+}
+
+TEST(GpuCosts, NorMuonNeverWaitsAndTakesOnlyItsCopiesMoreForAStack) {
+  std::vector<size_t> launches;
+  for (const size_t tensors : {size_t{2}, size_t{6}}) {
+    Optimizer optimizer(NorMuon{});
+    for (size_t i = 0; i < tensors; ++i)
+      optimizer.add(std::to_string(i), P::zeros(6, 4), P::filled(6, 4, 1), {.matrices = 2});
+    launches.push_back(launchesWithoutWaiting([&] { optimizer.step(); }));
+  }
+  EXPECT_LE(launches[1], launches[0] + 8);
 }
 
 TEST(GpuCosts, AnUpdateNeverWaitsAndTakesNoMoreLaunchesBesideOtherTensors) {

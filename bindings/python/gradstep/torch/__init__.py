@@ -16,6 +16,7 @@ from gradstep.torch._drop_ins import (
     RMSprop,
 )
 from gradstep.torch._general import Optimizer
+from gradstep.torch._recipe import muon_groups
 
 __all__ = [
     "SGD",
@@ -30,6 +31,7 @@ __all__ = [
     "RAdam",
     "RMSprop",
     "algorithms",
+    "muon_groups",
 ]
 
 if hasattr(torch.optim, "Muon"):

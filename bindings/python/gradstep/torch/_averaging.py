@@ -23,7 +23,7 @@ TRAINING = "training"
 def lead_of(algorithm: str, settings: Mapping[str, float]) -> tuple[str, float]:
     """That state's key and the multiple to add, which is 0 if the algorithm has none."""
     group = Group(b"trial", algorithm, settings, {}, True, ())
-    for plan in Core({}, torch.device("cpu")).plan(group, torch.float32, (1,), {}):
+    for plan in Core({}, torch.device("cpu")).plan(group, torch.float32, (1, 1), {}):
         if plan.eval_weight:
             return snake_case(plan.torch_name.decode()), plan.eval_weight
     return "", 0.0

@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from gradstep._library import Error, Report
+from gradstep._library import Error, Report, traits_of
 from gradstep.torch._core import Group
 from gradstep.torch._distributed import is_distributed
 from gradstep.torch._updater import OpenStep, Updater
@@ -126,6 +126,11 @@ def _checked_groups(optimizer: "Base") -> list[Group]:
             " adaptive_clip=1.05 in its place, or else take ordinary steps"
         )
     groups = optimizer._groups()
+    for algorithm in {group.algorithm for group in groups}:
+        if not traits_of(algorithm).steps_tensors_alone:
+            raise Error(
+                f"{algorithm} needs all gradients at once, so it can only take ordinary steps"
+            )
     # Only FSDP2 runs a parameter's hooks after it has averaged the gradient.
     if dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1:
         params = chain.from_iterable(group.params for group in groups)

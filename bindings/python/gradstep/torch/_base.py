@@ -8,15 +8,16 @@ from typing import Any, ClassVar, Literal, TypeVar, overload
 
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 from torch.optim.optimizer import ParamsT, StateDict
 
-from gradstep._library import Error, Report
+from gradstep._library import Error, Report, traits_of
 from gradstep.torch._averaging import EVAL_WEIGHT, TRAINING, leave_eval
 from gradstep.torch._backward import InBackward
 from gradstep.torch._core import Core, Group, clip_options, storage_options
 from gradstep.torch._distributed import local, norm_over_zero_ranks, sharding_of
 from gradstep.torch._layout import Layout, for_pytorch
-from gradstep.torch._names import settings_of
+from gradstep.torch._names import BEYOND_PYTORCH, MATRICES, keys_of, settings_of
 from gradstep.torch._stepper import Cores, State, Stepper, each_once
 
 StateStorage = Literal["float", "bfloat16", "8-bit"]
@@ -87,12 +88,15 @@ class Base(torch.optim.Optimizer):
     def _inert_keys(self, group: Mapping[str, Any]) -> list[str]:
         """Those that look as if they would change the group's step, but would not."""
         # ZeroRedundancyOptimizer copies the constructor's keywords into each group.
-        return [key for key, own in self._keywords.items() if group.get(key, own) != own]
+        changed = [key for key, own in self._keywords.items() if group.get(key, own) != own]
+        asked = (key for key in sorted(group.keys() & BEYOND_PYTORCH) if group[key])
+        return changed + [key for key in asked if key not in keys_of(self._algorithm_of(group))]
 
     def _complete(self, group: dict[str, Any], old: Mapping[str, Any]) -> None:
         """Gives a loaded group the keys that PyTorch's files lack."""
         group.pop("state_storage", None)
         group |= {key: old[key] for key in old.keys() & {"state_storage"}}
+        group |= {key: old[key] for key in old.keys() & BEYOND_PYTORCH if key not in group}
 
     def _group(self, index: int) -> Group:
         group = self.param_groups[index]
@@ -102,6 +106,8 @@ class Base(torch.optim.Optimizer):
                 f"{inert[0]}={group[inert[0]]!r} would do nothing in a group of {algorithm}"
             )
         options = storage_options(group.get("state_storage"))
+        if group.get(MATRICES) is not None:
+            options[MATRICES] = float(group[MATRICES])
         # Stochastic rounding's noise goes by the count.
         bits = (self._options | options).get("stateBits", 32)
         counts = self._counts_steps or bool(self._options["stochastic"]) or bits < 32
@@ -112,12 +118,24 @@ class Base(torch.optim.Optimizer):
         return [self._group(index) for index in range(len(self.param_groups))]
 
     def _check(self, first: int) -> None:
-        """Refuses now what a step would refuse in these groups' settings and placements."""
+        """Refuses now what a step would refuse in these groups' settings, shapes and placements."""
         trial = Core(self._options, _CPU)
         for index in range(first, len(self.param_groups)):
             trial.configure(group := self._group(index))
+            traits = traits_of(group.algorithm)
+            if self._stepper.widen_norm and not traits.steps_tensors_alone:
+                raise Error(
+                    f"{group.algorithm} needs the whole model, but ZeroRedundancyOptimizer gives each rank a part; use DDP alone, or fully_shard"
+                )
             for param in group.params:
                 sharding_of(param)
+                if (
+                    traits.takes_matrices
+                    and param.requires_grad
+                    and param.ndim > 0
+                    and not is_lazy(param)
+                ):
+                    trial.plan(group, torch.float32, param.shape, group.options)
 
     def _fitted(self, state: State) -> defaultdict[Tensor, Any]:
         """The state in this optimizer's storage. It shares the tensors that are so already."""
@@ -158,7 +176,8 @@ class Base(torch.optim.Optimizer):
         """Of the tensors that `state` has in this process, but for the step counts."""
         every = (entries for entries in self.state.values() if isinstance(entries, Mapping))
         tensors = (entry for entries in every for key, entry in entries.items() if key != "step")
-        return sum(local(each).nbytes for each in tensors if isinstance(each, Tensor))
+        once = {id(each): each for each in tensors if isinstance(each, Tensor)}
+        return sum(local(each).nbytes for each in once.values())
 
     @overload
     def step(self, closure: None = None) -> None: ...

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import torch
+from torch.optim.optimizer import ParamsT
 
 from gradstep._library import Error
 from gradstep.torch._base import Base
@@ -17,6 +18,9 @@ _NO_SETTINGS = frozenset({"foreach", "fused", "capturable", "decoupled_weight_de
 class _DropIn(Base):
     _algorithm: ClassVar[str]
     _takes_sparse = False
+    #: The keywords that it takes beyond PyTorch's class, with their defaults.
+    _extras: ClassVar[Mapping[str, Any]] = {}
+    _given: Mapping[str, Any] = {}
     __signature__: ClassVar[inspect.Signature | None]
 
     def __init_subclass__(cls) -> None:
@@ -28,7 +32,19 @@ class _DropIn(Base):
             ours = [
                 p for p in inspect.signature(Base).parameters.values() if p.kind == p.KEYWORD_ONLY
             ]
+            ours += [
+                ours[0].replace(name=key, default=default, annotation=ours[0].empty)
+                for key, default in cls._extras.items()
+            ]
             cls.__signature__ = theirs.replace(parameters=[*theirs.parameters.values(), *ours])
+
+    def __init__(self, params: ParamsT, *args: Any, **kwargs: Any) -> None:
+        self._given = {key: kwargs.pop(key) for key in self._extras if key in kwargs}
+        super().__init__(params, *args, **kwargs)
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        self.defaults = {**self._given, **self.defaults}
+        super().add_param_group(param_group)
 
     def _algorithm_of(self, group: Mapping[str, Any]) -> str:
         # This also catches what a later PyTorch may add.
@@ -60,6 +76,7 @@ class AdamW(_DropIn, torch.optim.AdamW):
     """torch.optim.AdamW, stepped by gradstep."""
 
     _algorithm = "adamw"
+    _extras: ClassVar = {"cautious": False, "cautious_decay": False}
 
 
 class Adagrad(_DropIn, torch.optim.Adagrad):
@@ -111,4 +128,5 @@ if hasattr(torch.optim, "Muon"):  # from PyTorch 2.9
         """torch.optim.Muon, stepped by gradstep, which iterates in float and not in bfloat16."""
 
         _algorithm = "muon"
+        _extras: ClassVar = {"polar_express": False, "cautious_decay": False, "matrices": None}
         _counts_steps = False

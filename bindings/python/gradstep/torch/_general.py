@@ -68,7 +68,7 @@ class Optimizer(Base):
         # PyTorch's AdamW says of itself that its decay is decoupled.
         true = "decoupled_weight_decay" if algorithm == "adamw" else None
         keys = (group.keys() & foreign_keys(algorithm)) - {self._cycled_key(group), true}
-        return super()._inert_keys(group) + sorted(key for key in keys if group[key])
+        return sorted({*super()._inert_keys(group), *(key for key in keys if group[key])})
 
     def _complete(self, group: dict[str, Any], old: Mapping[str, Any]) -> None:
         super()._complete(group, old)

@@ -17,7 +17,7 @@ from gradstep import _library
 from gradstep._library import Error, StatePlan, traits_of
 from gradstep.torch._core import Core, Group
 from gradstep.torch._distributed import is_distributed, local, part_of, placed_like
-from gradstep.torch._names import snake_case
+from gradstep.torch._names import MATRICES, snake_case
 from gradstep.torch._tensors import DTYPES, as_real, convert, is_usable
 
 Entries = Mapping[str, Any]
@@ -34,6 +34,8 @@ class Array(NamedTuple):
     #: Its axes in the order in which they lie in memory, if it has the parameter's shape.
     axes: tuple[int, ...] | None = None
     replicated: bool = False
+    #: Whether all of the algorithm's parameters have this same tensor.
+    of_model: bool = False
 
     def lent(self, entry: Tensor) -> Tensor:
         """As the library takes it: state per row or column is a vector there."""
@@ -122,6 +124,8 @@ class Layout:
             axes = tuple(sorted(axes, key=lambda axis: -strides[axis]))
         self.like_value = Array("", b"", self.value.dtype, self.value.shape, axes)
         self.options = {**group.options, "sparse": self.is_table}
+        if param.ndim == 0:
+            self.options.setdefault(MATRICES, 1)
         if core.sharding:
             self.options["wholeCount"] = param.numel() * (2 if param.is_complex() else 1)
         shape = self.like_value.ordered(self.value).shape
@@ -136,12 +140,21 @@ class Layout:
     def _arrays_of(self, plan: StatePlan, key: str) -> list[Array]:
         dtype, shape, axes = DTYPES[plan.code, plan.bits], self.value.shape, self.like_value.axes
         if plan.per != _library.PER_ELEMENT:
-            sizes: tuple[int, ...] = () if plan.per == _library.PER_TENSOR else (plan.count,)
+            of_model = plan.per == _library.PER_MODEL
+            sizes: tuple[int, ...] = (
+                () if plan.per == _library.PER_TENSOR or of_model else (plan.count,)
+            )
+            if (
+                plan.per == _library.PER_ROW
+                and len(shape) > 2
+                and 0 < plan.row_length < shape[1:].numel()
+            ):
+                sizes = (shape[0], shape[1:].numel() // plan.row_length)  # a stack of matrices
             if self._by_shape and plan.per == _library.PER_ROW:
                 sizes = (*shape[:-1], 1)
             if self._by_shape and plan.per == _library.PER_COLUMN:
                 sizes = (*shape[:-2], 1, shape[-1]) if len(shape) > 1 else shape
-            return [Array(key, plan.name, dtype, sizes, None, plan.replicated)]
+            return [Array(key, plan.name, dtype, sizes, None, plan.replicated, of_model)]
         if not plan.scales_per_row:
             return [Array(key, plan.name, dtype, shape, axes)]
         assert axes
@@ -192,6 +205,27 @@ class Layout:
                 result |= self._made(arrays, plan, numbers)
         return result
 
+    def model_state(self, fitted: dict[str, Any], state: Mapping[Any, Any]) -> dict[str, Tensor]:
+        """The one tensor of each state of the whole model, which a load or a move may have copied.
+
+        All parameters that have that state in `state` are given it.
+        """
+        shared: dict[str, Tensor] = {}
+        for array in (each for each in self.arrays if each.of_model):
+            holders = [
+                each for each in state.values() if isinstance(each, dict) and array.key in each
+            ]
+            found = {id(each[array.key]): each[array.key] for each in holders or [fitted]}
+            first, *others = (self._fit(array, each, set()) for each in found.values())
+            if not all(each.allclose(first, 0, 0, equal_nan=True) for each in others):
+                raise Error(
+                    f"{array.key} belongs to the whole model, but differs between its parameters; change it in place"
+                )
+            shared[array.key] = first
+            for each in holders:
+                each[array.key] = first
+        return shared
+
     def _made(self, arrays: list[Array], plan: StatePlan, given: Any) -> dict[str, Tensor]:
         made = [self._empty(array).zero_() for array in arrays]
         if given is not None or plan.start:
@@ -236,7 +270,9 @@ class Layout:
     def _fit(self, array: Array, given: Any, repeated: set[int]) -> Tensor:
         numbers = self._part(array, given)
         fits = (numbers.dtype, numbers.device) == (array.dtype, self.value.device)
-        if not (fits and is_usable(array.ordered(numbers))) or numbers.data_ptr() in repeated:
+        if not (fits and is_usable(array.ordered(numbers))) or (
+            numbers.data_ptr() in repeated and not array.of_model
+        ):
             numbers = self._empty(array).copy_(numbers)
         shown = self._shown(array, numbers)
         return given if _form_of(given) == _form_of(shown) else shown

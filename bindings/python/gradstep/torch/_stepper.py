@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from gradstep._library import Error, Report
+from gradstep._library import Error, Report, traits_of
 from gradstep.torch._core import Core, Group
 from gradstep.torch._distributed import is_flattened, largest_over, local, part_of, sharding_of
 from gradstep.torch._engine import Engine, Model
@@ -66,6 +66,29 @@ class Engines(dict[Core, Engine]):
         self._cores = Cores(options)
         self._repeated = repeated_in(state)
         self._stepped_by = stepped_by
+        #: By algorithm, the state of its whole model and the core that steps it.
+        self._models: dict[str, tuple[Core, dict[str, Tensor]]] = {}
+
+    def _model_state(
+        self,
+        core: Core,
+        group: Group,
+        param: Tensor,
+        layout: Layout,
+        fitted: dict[str, Any],
+        state: State,
+    ) -> dict[str, Tensor]:
+        if not any(array.of_model for array in layout.arrays):
+            return {}
+        if group.algorithm not in self._models:
+            self._models[group.algorithm] = core, layout.model_state(fitted, state)
+        first, shared = self._models[group.algorithm]
+        if core is not first or is_flattened(param):
+            raise Error(
+                f"{group.algorithm} sums over the whole model, so its parameters must be on one"
+                " device, and all or none of them cut by fully_shard over one mesh"
+            )
+        return shared
 
     @torch.inference_mode(False)
     @torch.no_grad()
@@ -82,13 +105,17 @@ class Engines(dict[Core, Engine]):
         core = self._cores.of(param)
         layout = Layout(core, group, param, sparse)
         entries = state.get(param, {})
-        has_changed = self._stepped_by.get(id(param), group.algorithm) != group.algorithm
-        if has_changed and layout.missing(entries):
+        old = self._stepped_by.get(id(param), group.algorithm)
+        # State that went with a model's, as Prodigy's moments with its d, means nothing without it.
+        if old != group.algorithm and (
+            layout.missing(entries) or not traits_of(old).steps_tensors_alone
+        ):
             entries = {key: entries[key] for key in entries.keys() & {"remainder"}}
             state.pop(param, None)
         self._stepped_by[id(param)] = group.algorithm
         missing = layout.missing(entries)
         if fitted := layout.fitted(entries, group.counts_steps, self._repeated):
+            fitted |= self._model_state(core, group, param, layout, fitted, state)
             if missing or not entries:
                 undo[param] = dict(entries)
             entries.update(fitted)
