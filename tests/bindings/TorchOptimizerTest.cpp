@@ -299,7 +299,8 @@ TEST_P(Libtorch, ArchivesOfTheSecondReleaseLoadAndGoOn) {
   };
   check("torch-defaults.pt", optim::AdamWOptions(), gradstep::TorchOptions(gradstep::AdamW{}));
   check("gradstep-defaults.pt", gradstep::AdamW{}, optim::AdamWOptions());
-  check("gradstep-defaults.pt", gradstep::AdamW{}, gradstep::TorchOptions(gradstep::Muon{}));
+  check("gradstep-defaults.pt", gradstep::AdamW{},
+        gradstep::TorchOptions(gradstep::Muon{}).matrices(1));
 }
 
 // It was saved after 3 of these steps. Each is 2^-10, so only the archive has their digits.

@@ -26,6 +26,8 @@ fi
 # The manual's example, from its first line of code to its last.
 manual=$(sed -n '/^#include/,/^gradstep::Optimizer/p' "$source/docs/own-algorithm.md")
 compile -fsyntax-only <<<"$manual"
+sums=$(sed -n '/^static constexpr size_t kSums/,/^```/p' "$source/docs/own-algorithm.md" | sed '$d')
+compile -fsyntax-only <<<"${manual/'  template <class T>'/"$sums template <class T>"}"
 
 # refused EDIT MESSAGE...: $code, edited by sed, must fail to compile with each of those messages.
 refused() {
