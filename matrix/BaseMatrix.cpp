@@ -12,8 +12,6 @@
 namespace gradstep {
 
 using namespace detail;
-using ops::Along;
-using ops::Combine;
 
 namespace {
 
@@ -35,16 +33,19 @@ T shrinkage(std::string_view function, double learningRate, double decayRate) {
   return scalar<T>(function, "learningRate * decayRate", learningRate * decayRate);
 }
 
-template <Along kAlong, Combine kCombine, class T>
-void broadcast(std::string_view function, const BaseMatrixT<T>& matrix,
-               const BaseMatrixT<T>& vector, double scale) {
-  const bool isRow = kAlong == Along::kRow;
-  const Argument argument = reads(isRow ? "row" : "column", vector);
-  checkShape(function, argument, isRow ? 1 : matrix.getHeight(), isRow ? matrix.getWidth() : 1);
-  checkAccess(function, std::array{writes(kThis, matrix), argument}, Aliases::kAccept);
-  const ops::Broadcast<T, kAlong, kCombine> op{vector.getData(), vector.getStride(),
-                                               scalar<T>(function, "scale", scale)};
-  applyMethod(function, op, {{{kThis, matrix}}});
+Named rowOperand(const AnyMatrix& row) { return {"row", row, Broadcast::kRow}; }
+Named columnOperand(const AnyMatrix& column) { return {"column", column, Broadcast::kColumn}; }
+
+/// A view of one element.
+View elementOf(std::string_view function, const AnyMatrix& matrix, size_t row, size_t col) {
+  const View& view = viewOf(matrix);
+  if (row >= view.height || col >= view.width) {
+    fail(function,
+         {"there is no element (", row, ", ", col, ") in ", kThis, ", which is ", shapeOf(view)});
+  }
+  void* const address =
+      static_cast<std::byte*>(view.data) + (row * view.stride + col) * sizeOf(view.type);
+  return rowView(address, 1, view.type, view.device);
 }
 
 }  // namespace
@@ -52,6 +53,28 @@ void broadcast(std::string_view function, const BaseMatrixT<T>& matrix,
 template <class T>
 void BaseMatrixT<T>::copyAny(const AnyMatrix& other) {
   copyMatrix(*this, other);
+}
+
+template <class T>
+T BaseMatrixT<T>::getElement(size_t row, size_t col) const {
+  const View element = elementOf("getElement", *this, row, col);
+  if (!useGpu()) return *static_cast<const T*>(element.data);
+  T x{};
+  copyElements(rowView(&x, 1, element.type), element);
+  return x;
+}
+
+template <class T>
+void BaseMatrixT<T>::setElement(size_t row, size_t col, T x) {
+  const View element = elementOf("setElement", *this, row, col);
+  checkWritable("setElement", writes(kThis, *this));
+  if (useGpu()) return applyMethod("setElement", ops::Fill<T>{x}, {{{kThis, {element, nullptr}}}});
+  *static_cast<T*>(element.data) = x;
+}
+
+template <class T>
+void BaseMatrixT<T>::transpose(const BaseMatrixT& b) {
+  transposeMatrix(*this, b);
 }
 
 template <class T>
@@ -144,9 +167,63 @@ void BaseMatrixT<T>::abs(const BaseMatrixT& b) requires Real<T> {
 }
 
 template <class T>
+void BaseMatrixT<T>::pow(const BaseMatrixT& b, double p) requires Real<T> {
+  const T power = scalar<T>("pow", "p", p);
+  if (ops::LowPower<T>::serves(power))
+    return applyMethod("pow", ops::LowPower<T>(power), {{{kThis, *this}, {"b", b}}});
+  applyMethod("pow", ops::Power<T>(power), {{{kThis, *this}, {"b", b}}});
+}
+
+template <class T>
+void BaseMatrixT<T>::sign(const BaseMatrixT& b) requires Real<T> {
+  applyMethod("sign", ops::Sign<T>{}, {{{kThis, *this}, {"b", b}}});
+}
+
+template <class T>
+void BaseMatrixT<T>::max(const BaseMatrixT& b, const BaseMatrixT& c) requires Real<T> {
+  applyMethod("max", ops::Larger<T>{}, {{{kThis, *this}, {"b", b}, {"c", c}}});
+}
+
+template <class T>
+void BaseMatrixT<T>::min(const BaseMatrixT& b, const BaseMatrixT& c) requires Real<T> {
+  applyMethod("min", ops::Smaller<T>{}, {{{kThis, *this}, {"b", b}, {"c", c}}});
+}
+
+template <class T>
 void BaseMatrixT<T>::clip(double low, double high) requires Real<T> {
   checkBounds("clip", low, high);
-  applyMethod("clip", ops::Clip<T>{static_cast<T>(low), static_cast<T>(high)}, {{{kThis, *this}}});
+  const ops::Clip<T> op{static_cast<T>(low), static_cast<T>(high)};
+  applyMethod("clip", op, {{{kThis, *this}, {kThis, *this}}});
+}
+
+template <class T>
+void BaseMatrixT<T>::relu(const BaseMatrixT& b) requires Real<T> {
+  applyMethod("relu", ops::Clip<T>{0, kInfinity<T>}, {{{kThis, *this}, {"b", b}}});
+}
+
+template <class T>
+void BaseMatrixT<T>::sigmoid(const BaseMatrixT& b) requires Real<T> {
+  applyMethod("sigmoid", ops::Sigmoid<T>{}, {{{kThis, *this}, {"b", b}}});
+}
+
+template <class T>
+void BaseMatrixT<T>::tanh(const BaseMatrixT& b) requires Real<T> {
+  applyMethod("tanh", ops::Tanh<T>{}, {{{kThis, *this}, {"b", b}}});
+}
+
+template <class T>
+void BaseMatrixT<T>::reluDerivative(const BaseMatrixT& y) requires Real<T> {
+  applyMethod("reluDerivative", ops::ReluDerivative<T>{}, {{{kThis, *this}, {"y", y}}});
+}
+
+template <class T>
+void BaseMatrixT<T>::sigmoidDerivative(const BaseMatrixT& y) requires Real<T> {
+  applyMethod("sigmoidDerivative", ops::SigmoidDerivative<T>{}, {{{kThis, *this}, {"y", y}}});
+}
+
+template <class T>
+void BaseMatrixT<T>::tanhDerivative(const BaseMatrixT& y) requires Real<T> {
+  applyMethod("tanhDerivative", ops::TanhDerivative<T>{}, {{{kThis, *this}, {"y", y}}});
 }
 
 template <class T>
@@ -162,23 +239,53 @@ void BaseMatrixT<T>::applyL2(double learningRate, double decayRate) requires Rea
 }
 
 template <class T>
+void BaseMatrixT<T>::applyL1(const BaseMatrixT& lr, double learningRate,
+                             double decayRate) requires Real<T> {
+  const ops::SoftThresholdByRate<T> op{shrinkage<T>("applyL1", learningRate, decayRate)};
+  applyMethod("applyL1", op, {{{kThis, *this}, {"lr", lr}}});
+}
+
+template <class T>
+void BaseMatrixT<T>::applyL2(const BaseMatrixT& lr, double learningRate,
+                             double decayRate) requires Real<T> {
+  const ops::ShrinkByRate<T> op{shrinkage<T>("applyL2", learningRate, decayRate)};
+  applyMethod("applyL2", op, {{{kThis, *this}, {"lr", lr}}});
+}
+
+template <class T>
 void BaseMatrixT<T>::addRowVector(const BaseMatrixT& row, double scale) requires Real<T> {
-  broadcast<Along::kRow, Combine::kAdd>("addRowVector", *this, row, scale);
+  const ops::WeightedSum<T> op{1, scalar<T>("addRowVector", "scale", scale)};
+  applyMethod("addRowVector", op, {{{kThis, *this}, {kThis, *this}, rowOperand(row)}});
 }
 
 template <class T>
 void BaseMatrixT<T>::addColVector(const BaseMatrixT& column, double scale) requires Real<T> {
-  broadcast<Along::kColumn, Combine::kAdd>("addColVector", *this, column, scale);
+  const ops::WeightedSum<T> op{1, scalar<T>("addColVector", "scale", scale)};
+  applyMethod("addColVector", op, {{{kThis, *this}, {kThis, *this}, columnOperand(column)}});
 }
 
 template <class T>
 void BaseMatrixT<T>::mulRowVector(const BaseMatrixT& row) requires Real<T> {
-  broadcast<Along::kRow, Combine::kMultiply>("mulRowVector", *this, row, 1);
+  applyMethod("mulRowVector", ops::Multiply<T>{},
+              {{{kThis, *this}, {kThis, *this}, rowOperand(row)}});
 }
 
 template <class T>
 void BaseMatrixT<T>::mulColVector(const BaseMatrixT& column) requires Real<T> {
-  broadcast<Along::kColumn, Combine::kMultiply>("mulColVector", *this, column, 1);
+  applyMethod("mulColVector", ops::Multiply<T>{},
+              {{{kThis, *this}, {kThis, *this}, columnOperand(column)}});
+}
+
+template <class T>
+void BaseMatrixT<T>::divRowVector(const BaseMatrixT& row) requires Real<T> {
+  applyMethod("divRowVector", ops::Divide<T>{},
+              {{{kThis, *this}, {kThis, *this}, rowOperand(row)}});
+}
+
+template <class T>
+void BaseMatrixT<T>::divColVector(const BaseMatrixT& column) requires Real<T> {
+  applyMethod("divColVector", ops::Divide<T>{},
+              {{{kThis, *this}, {kThis, *this}, columnOperand(column)}});
 }
 
 template <class T>
@@ -193,7 +300,17 @@ double BaseMatrixT<T>::getAbsSum() const requires Floating<T> {
 
 template <class T>
 double BaseMatrixT<T>::getAbsMax() const requires Floating<T> {
-  return total(Total::kAbsMax, *this);
+  return reduceWhole(Fold::kLargestMagnitude, *this);
+}
+
+template <class T>
+double BaseMatrixT<T>::getMax() const requires Floating<T> {
+  return reduceWhole(Fold::kMax, *this);
+}
+
+template <class T>
+double BaseMatrixT<T>::getMin() const requires Floating<T> {
+  return reduceWhole(Fold::kMin, *this);
 }
 
 template <class T>
@@ -208,12 +325,32 @@ double BaseMatrixT<T>::dot(const BaseMatrixT& other) const requires Floating<T> 
 
 template <class T>
 void BaseMatrixT<T>::rowSums(const BaseMatrixT& b) requires Floating<T> {
-  sumRows(*this, b);
+  reduceSlices("rowSums", Fold::kSum, Slices::kRows, *this, b);
+}
+
+template <class T>
+void BaseMatrixT<T>::rowMax(const BaseMatrixT& b) requires Floating<T> {
+  reduceSlices("rowMax", Fold::kMax, Slices::kRows, *this, b);
+}
+
+template <class T>
+void BaseMatrixT<T>::rowMin(const BaseMatrixT& b) requires Floating<T> {
+  reduceSlices("rowMin", Fold::kMin, Slices::kRows, *this, b);
 }
 
 template <class T>
 void BaseMatrixT<T>::colSums(const BaseMatrixT& b) requires Floating<T> {
-  sumColumns(*this, b);
+  reduceSlices("colSums", Fold::kSum, Slices::kColumns, *this, b);
+}
+
+template <class T>
+void BaseMatrixT<T>::colMax(const BaseMatrixT& b) requires Floating<T> {
+  reduceSlices("colMax", Fold::kMax, Slices::kColumns, *this, b);
+}
+
+template <class T>
+void BaseMatrixT<T>::colMin(const BaseMatrixT& b) requires Floating<T> {
+  reduceSlices("colMin", Fold::kMin, Slices::kColumns, *this, b);
 }
 
 template <class T>
@@ -245,19 +382,28 @@ template class BaseMatrixT<float>;
 template class BaseMatrixT<double>;
 
 // Member by member, since Clang 14 would instantiate those whose constraints fail too.
-#define GRADSTEP_INSTANTIATE_STORAGE(T)                    \
-  template void BaseMatrixT<T>::copyAny(const AnyMatrix&); \
-  template void BaseMatrixT<T>::assign(T);                 \
-  template void BaseMatrixT<T>::zero();                    \
+#define GRADSTEP_INSTANTIATE_STORAGE(T)                        \
+  template void BaseMatrixT<T>::copyAny(const AnyMatrix&);     \
+  template T BaseMatrixT<T>::getElement(size_t, size_t) const; \
+  template void BaseMatrixT<T>::setElement(size_t, size_t, T); \
+  template void BaseMatrixT<T>::transpose(const BaseMatrixT&); \
+  template void BaseMatrixT<T>::assign(T);                     \
+  template void BaseMatrixT<T>::zero();                        \
   template void BaseMatrixT<T>::print(std::ostream&) const
 
 #define GRADSTEP_INSTANTIATE_REDUCTIONS(T)                       \
   template double BaseMatrixT<T>::getSum() const;                \
   template double BaseMatrixT<T>::getAbsSum() const;             \
   template double BaseMatrixT<T>::getAbsMax() const;             \
+  template double BaseMatrixT<T>::getMax() const;                \
+  template double BaseMatrixT<T>::getMin() const;                \
   template double BaseMatrixT<T>::getNorm2() const;              \
   template double BaseMatrixT<T>::dot(const BaseMatrixT&) const; \
   template void BaseMatrixT<T>::rowSums(const BaseMatrixT&);     \
+  template void BaseMatrixT<T>::rowMax(const BaseMatrixT&);      \
+  template void BaseMatrixT<T>::rowMin(const BaseMatrixT&);      \
+  template void BaseMatrixT<T>::colMax(const BaseMatrixT&);      \
+  template void BaseMatrixT<T>::colMin(const BaseMatrixT&);      \
   template void BaseMatrixT<T>::colSums(const BaseMatrixT&)
 
 GRADSTEP_INSTANTIATE_STORAGE(uint8_t);

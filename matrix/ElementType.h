@@ -85,5 +85,14 @@ GRADSTEP_HD auto visitFloating(ElementType type, const Visitor& visitor) {
   return type == ElementType::kBfloat16 ? visitor(bfloat16{}) : visitor(float16{});
 }
 
+/// Calls visitor(Word{}), where Word is the unsigned integer of the same size as `type`. Code that
+/// only moves elements is compiled for these.
+template <class Visitor>
+void visitWord(ElementType type, const Visitor& visitor) {
+  if (sizeOf(type) == 4) return visitor(uint32_t{});
+  if (sizeOf(type) == 8) return visitor(uint64_t{});
+  sizeOf(type) == 2 ? visitor(uint16_t{}) : visitor(uint8_t{});
+}
+
 }  // namespace detail
 }  // namespace gradstep

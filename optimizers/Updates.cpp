@@ -84,6 +84,15 @@ Wngrad wngradSettings(std::string_view function, const BaseMatrixT<T>& seqB, dou
 
 }  // namespace
 
+/// The matrix's one method that is an optimizer's step. It is here to share their promises.
+template <class T>
+void BaseMatrixT<T>::sgdUpdate(const BaseMatrixT& grad, BaseMatrixT mom, double learningRate,
+                               double momentum, double decayRate) requires Real<T> {
+  const ScalarChecks<T> check("sgdUpdate");
+  update(check, prepared(LegacySgdRule<T>{tailOf(check, learningRate, momentum, decayRate)}),
+         {*this, grad, {writes("mom", mom)}});
+}
+
 template <Real T>
 void sparseMomentumApply(BaseMatrixT<T> value, const BaseMatrixT<T>& grad, BaseMatrixT<T> momU,
                          BaseMatrixT<T> momV, double alpha, double beta, double gamma, double tau,
@@ -341,8 +350,9 @@ template decltype(sparseWngradApply<float, int64_t>) sparseWngradApply<float, in
 template decltype(sparseWngradApply<double, int32_t>) sparseWngradApply<double, int32_t>;
 template decltype(sparseWngradApply<double, int64_t>) sparseWngradApply<double, int64_t>;
 
-/// For those whose names are overloaded.
+/// For those whose names are overloaded, and the method.
 #define GRADSTEP_INSTANTIATE_OVERLOADS(M)                                                       \
+  template void M::sgdUpdate(const M&, M, double, double, double);                              \
   template void sgdApply(M, const M&, double, double);                                          \
   template void sgdApply(M, const M&, M, double, double, double, bool);                         \
   template void adamwApply(M, const M&, M, M, double, double, int64_t, double, double, double); \

@@ -9,3 +9,11 @@
 
 /// Marks a function that must melt into its caller's loop, or the loop would not be vectorised.
 #define GRADSTEP_INLINE __attribute__((always_inline)) inline
+
+// Goes before a GRADSTEP_HD template that calls a user's functor. A plain lambda is for the host
+// alone, which nvcc would refuse even though only the host calls that instance.
+#ifdef __CUDACC__
+#define GRADSTEP_CALLS_USER_CODE _Pragma("nv_exec_check_disable")
+#else
+#define GRADSTEP_CALLS_USER_CODE
+#endif

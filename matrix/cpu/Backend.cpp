@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
-#include "gradstep/matrix/cpu/AxisReduce.h"
 #include "gradstep/matrix/cpu/Blas.h"
+#include "gradstep/matrix/cpu/Fold.h"
 #include "gradstep/matrix/cpu/Products.h"
 #include "gradstep/matrix/cpu/Staging.h"
+#include "gradstep/matrix/cpu/Transpose.h"
 #include "gradstep/matrix/cpu/VectorMath.h"
 
 namespace gradstep::detail {
@@ -54,6 +55,26 @@ void gradientOfTile(const PNormGradient& job, const Op& op, Range tile) {
   if (dx == nullptr) scatter(job.dx, tile, x.data());
 }
 
+/// The loops of one of the library's reducers, on elements that are T or are widened to it.
+template <class Reducer, class T>
+class BuiltinLoops final : public LoopsOf<Reducer, T> {
+ public:
+  BuiltinLoops(const Reducer& reducer, const View& x, const View& out)
+      : LoopsOf<Reducer, T>(reducer, {&x, 1}), out_(out) {}
+
+  void finish(const Partials& partials, size_t firstSlice) const override {
+    const auto* const totals = static_cast<const typename Reducer::Total*>(partials.totals);
+    std::array<double, kMostStaged> results;
+    for (size_t i = 0; i < partials.count; ++i)
+      results[i] = this->reducer().finish(totals[i], this->scaleAt(partials.scales, i));
+    if (partials.count == 1) return out_.store(firstSlice, results[0]);
+    scatter(out_, Range{0, partials.count}.shifted(firstSlice), results.data());
+  }
+
+ private:
+  View out_;
+};
+
 class Backend final : public MatrixBackend {
  public:
   void convert(const View& to, const View& from) const override {
@@ -67,16 +88,19 @@ class Backend final : public MatrixBackend {
   }
 
   double total(Total kind, const View& a, const View& b) const override {
-    if (kind != Total::kAbsMax) return blasTotal(kind, a, b);
-    double largest = 0;  // BLAS's own search for it passes over NaN
-    reduce({Fold::kLargest}, {1, a.size(), 1}, a, {}, rowView(&largest, 1, ElementType::kDouble));
-    return largest;
+    return blasTotal(kind, a, b);
   }
 
   void reduce(const Reduction& reduction, const Axis& axis, const View& x, const View& scale,
               const View& out) const override {
-    cpu::reduce(reduction, axis, x, scale, out);
+    visitArithmetic(x.type, [&]<class T>(T) {
+      visitReducer<T>(reduction, [&]<class Reducer>(const Reducer& reducer) {
+        fold(BuiltinLoops<Reducer, T>(reducer, x, out), axis, x, Reducer::kScaled ? scale : View{});
+      });
+    });
   }
+
+  void transpose(const View& to, const View& from) const override { cpu::transpose(to, from); }
 
   void pNormGrad(const PNormGradient& job) const override {
     visitArithmetic(job.x.type, [&]<class T>(T) {
@@ -98,10 +122,9 @@ class Backend final : public MatrixBackend {
     const auto addressIn = [unit](const View& view, Position at) {
       return static_cast<std::byte*>(view.data) + (at.row * view.stride + at.col) * unit;
     };
-    forEachRun(extentOf(std::array{to, from}, false), 2 * unit, Subnormals::kKeep,
-               [&](Position at, size_t count) {
-                 std::memcpy(addressIn(to, at), addressIn(from, at), count * unit);
-               });
+    forEachRun(std::array{to, from}, false, Subnormals::kKeep, [&](Position at, size_t count) {
+      std::memcpy(addressIn(to, at), addressIn(from, at), count * unit);
+    });
   }
 };
 

@@ -38,7 +38,7 @@ void addSquares(SumSquares& total, const T* x, size_t n) {
   if (isSound<T>(sum, n)) {
     total.middle += sum;
   } else if constexpr (std::is_same_v<T, float>) {
-    total.middle += foldRun(reducers::Squares<float>{}, x, n, T{});
+    total.middle += foldRun(reducers::Squares<float>{}, x, n);
   } else {
     for (size_t i = 0; i < n; ++i) total.add(x[i]);
   }
@@ -73,7 +73,7 @@ template <class T>
 double blockTotal(Total kind, const T* a, const T* b, size_t n) {
   if (kind == Total::kAbsSum) {
     const double sum = absSum(a, n);
-    return isFinite(sum) ? sum : foldRun(reducers::AbsSum<T>{}, a, n, T{});
+    return isFinite(sum) ? sum : foldRun(reducers::AbsSum<T>{}, a, n);
   }
   double sum = dot(a, b, n);
   if (std::is_same_v<T, float> && !isSound<T>(sum, n)) {

@@ -9,7 +9,7 @@ namespace gradstep::detail::cpu {
 /// The squares of elements `range`, on this thread.
 SumSquares sumSquares(const View& view, Range range);
 
-/// Any total but kAbsMax, on all threads.
+/// MatrixBackend::total, on all threads.
 double blasTotal(Total kind, const View& a, const View& b);
 
 }  // namespace gradstep::detail::cpu

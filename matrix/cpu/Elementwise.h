@@ -3,6 +3,7 @@
 #include <array>
 #include <span>
 
+#include "gradstep/matrix/cpu/Staging.h"
 #include "gradstep/matrix/detail/Operands.h"
 #include "gradstep/utils/Threads.h"
 #include "gradstep/utils/detail/Isa.h"
@@ -38,6 +39,12 @@ GRADSTEP_INLINE void applyAt(const Op& op, size_t row, size_t col, Elements*... 
 #pragma clang diagnostic ignored "-Wpass-failed"  // a user's op need not be vectorisable
 #endif
 
+/// A loop's own copy of a small op. No store can reach it, so its scalars stay in registers.
+template <class Op>
+using LocalCopy =
+    std::conditional_t<std::is_trivially_copyable_v<Op> && sizeof(std::decay_t<Op>) <= 256, Op,
+                       const Op&>;
+
 /// How far ahead a loop asks for its operands, in bytes, for them to come from memory in time.
 inline constexpr size_t kStreamingLead = 2048;
 
@@ -51,9 +58,7 @@ GRADSTEP_INLINE void prefetchElements(Element* data, size_t lead) {
 template <bool kStreams, class Op, class... Elements>
 GRADSTEP_INLINE void vectorLoop(const Op& shared, Position start, size_t count, size_t lead,
                                 Elements*... data) {
-  // No store can reach a local copy, so the op's scalars stay in registers.
-  constexpr bool kCopy = std::is_trivially_copyable_v<Op> && sizeof(std::decay_t<Op>) <= 256;
-  const std::conditional_t<kCopy, Op, const Op&> op = shared;
+  const LocalCopy<Op> op = shared;
   size_t done = 0;
   if constexpr (kStreams) {
     constexpr size_t kBlock = 32;
@@ -91,21 +96,39 @@ void streamRun(const Op& op, size_t count, size_t lead, Elements*... data) {
   });
 }
 
-/// Cuts `extent` into runs within rows and spreads them over threads.
-void forEachRun(Extent extent, size_t bytesPerElement, Subnormals subnormals,
+/// Cuts checked operands into runs of consecutive elements, and spreads the runs over threads.
+void forEachRun(std::span<const View> views, bool positional, Subnormals subnormals,
                 FunctionRef<void(Position, size_t)> run);
+
+/// Finds one operand's elements for a run.
+template <class Element>
+struct RunOf {
+  Element* operator()(const View& operand, const View& /*first*/, Position at, size_t /*count*/) {
+    return static_cast<Element*>(operand.data) + at.row * operand.stride + at.col;
+  }
+};
+
+/// An operand that is only read may be broadcast. It is then written out in a buffer, so one loop
+/// serves an op however its operands are broadcast.
+template <class T>
+struct RunOf<const T> {
+  Stager<T> stager;
+
+  const T* operator()(const View& operand, const View& first, Position at, size_t count) {
+    if (!isBroadcast(operand, first)) return RunOf<T>{}(operand, first, at, count);
+    const size_t begin = at.row * first.width + at.col;
+    return stager(operand, first.width, {begin, begin + count});
+  }
+};
 
 /// Calls run(start, count, pointers...) over all the elements of checked operands.
 template <class... Elements, class Run>
 void forEachRun(Operands<Elements...> /*operands*/, std::span<const View> views, bool positional,
                 Subnormals subnormals, const Run& run) {
   [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
-    forEachRun(extentOf(views, positional), (sizeof(Elements) + ...), subnormals,
-               [&](Position at, size_t count) {
-                 run(at, count,
-                     (static_cast<Elements*>(views[kIndex].data) + at.row * views[kIndex].stride +
-                      at.col)...);
-               });
+    forEachRun(views, positional, subnormals, [&](Position at, size_t count) {
+      run(at, count, RunOf<Elements>{}(views[kIndex], views.front(), at, count)...);
+    });
   }
   (std::index_sequence_for<Elements...>{});
 }

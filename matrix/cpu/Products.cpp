@@ -6,6 +6,7 @@
 
 #include "gradstep/matrix/cpu/Elementwise.h"
 #include "gradstep/matrix/cpu/OpenBlas.h"
+#include "gradstep/matrix/cpu/Transpose.h"
 
 namespace gradstep::detail::cpu {
 namespace {
@@ -40,18 +41,6 @@ void forEachProduct(const Products& products, ForFloat forFloat, ForDouble forDo
   });
 }
 
-/// Copies a block of 4 x 4 to its mirror image, turning it in registers.
-template <class T>
-void turn(T* to, const T* from, size_t stride) {
-  using Four [[gnu::vector_size(4 * sizeof(T))]] = T;
-  Four rows[4];
-  for (size_t i = 0; i < 4; ++i) std::memcpy(&rows[i], from + i * stride, sizeof(Four));
-  for (size_t i = 0; i < 4; ++i) {
-    const Four column{rows[0][i], rows[1][i], rows[2][i], rows[3][i]};
-    std::memcpy(to + i * stride, &column, sizeof(Four));
-  }
-}
-
 /// A band of rows is summed, and then copied down the columns, a cache line to each row.
 template <class T>
 void mirrorOne(const Mirroring job, T* c, const T* addend) {
@@ -70,7 +59,7 @@ void mirrorOne(const Mirroring job, T* c, const T* addend) {
       for (size_t ahead = col + 16; ahead < col + 20; ++ahead)
         prefetchLine(c + ahead * side + rows.begin);
       for (size_t row = rows.begin; row < rows.end; row += 4)
-        turn(c + col * side + row, c + row * side + col, side);
+        transposeFour(c + col * side + row, side, c + row * side + col, side);
     }
     for (size_t col = inBlocks; col < rows.end; ++col) {
       for (size_t row = atLeast(rows.begin, col + 1); row < rows.end; ++row)

@@ -37,7 +37,60 @@ void convertRun(To* to, const From* from, size_t count, size_t lead) {
   if (done < count) streamRun(Convert<To, From>{}, count - done, lead, to + done, from + done);
 }
 
+/// stageOperand() for a column.
+template <class Word>
+void repeatColumn(const View& column, size_t width, Range range, Word* buffer) {
+  vectorised([=]() __attribute__((always_inline)) {
+    constexpr size_t kBlock = kStagingSlack / sizeof(Word);
+    const Word* from = static_cast<const Word*>(column.data) + range.begin / width * column.stride;
+    size_t rowEnd = width - range.begin % width;
+    for (size_t i = 0; i < range.size(); i = rowEnd, rowEnd += width, from += column.stride) {
+      const Word value = *from;
+      for (const size_t end = atMost(rowEnd, range.size()); i < end; i += kBlock) {
+#pragma omp simd
+        for (size_t k = 0; k < kBlock; ++k) buffer[i + k] = value;
+      }
+    }
+  });
+}
+
+/// stageOperand() for a row. Each copy doubles the rows that the buffer holds.
+void repeatRow(const View& row, Range range, std::byte* buffer) {
+  const size_t unit = sizeOf(row.type);
+  const size_t bytes = range.size() * unit;
+  const size_t skipped = range.begin % row.width * unit;
+  const size_t head = row.bytes() - skipped;
+  const auto* const from = static_cast<const std::byte*>(row.data);
+  std::memcpy(buffer, from + skipped, head);
+  std::memcpy(buffer + head, from, atMost(skipped, bytes - head));
+  for (size_t done = row.bytes(); done < bytes; done *= 2)
+    std::memcpy(buffer + done, buffer, atMost(done, bytes - done));
+}
+
 }  // namespace
+
+const void* stageOperand(const View& operand, size_t width, Range range, ElementType type,
+                         void* buffer) {
+  if (operand.type != type) {
+    gather(operand, range, static_cast<float*>(buffer));
+  } else if (operand.width != width) {
+    visitWord(type, [&]<class Word>(Word) {
+      repeatColumn(operand, width, range, static_cast<Word*>(buffer));
+    });
+  } else if (operand.height > 1 && operand.contiguous()) {
+    return operand.addressOf(range.begin);
+  } else if (const size_t col = range.begin % width; col + range.size() <= width) {
+    return operand.addressOf(operand.height > 1 ? range.begin : col);
+  } else if (operand.height == 1) {
+    repeatRow(operand, range, static_cast<std::byte*>(buffer));
+  } else {
+    forEachRow(operand, range, [&](const void* from, size_t count, size_t done) {
+      std::memcpy(static_cast<std::byte*>(buffer) + done * sizeOf(type), from,
+                  count * sizeOf(type));
+    });
+  }
+  return buffer;
+}
 
 template <Real T>
 void gather(const View& view, Range range, T* to, size_t lead) {

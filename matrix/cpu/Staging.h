@@ -1,9 +1,11 @@
 #pragma once
 
+#include <array>
+
 #include "gradstep/matrix/detail/View.h"
 
-// Loops want consecutive floats or doubles. Elements that are 16-bit or split over rows pass
-// through a small buffer, which stays in L1, so no loop is compiled once per storage type.
+// Loops want consecutive floats or doubles. Elements that are 16-bit, split over rows or broadcast
+// pass through a small buffer, which stays in L1, so no loop is compiled once per storage type.
 namespace gradstep::detail::cpu {
 
 /// Copies elements `range` of `view`, counted in row order, into consecutive elements. A
@@ -31,6 +33,30 @@ T* stage(const View& view, Range range, T* buffer, size_t lead = 0) {
   gather(view, range, buffer, lead);
   return buffer;
 }
+
+inline constexpr size_t kMostStaged = 2048;
+/// stageOperand() may write this many bytes past the elements, which spares its loops a tail.
+inline constexpr size_t kStagingSlack = 64;
+
+/// stage() for an operand of any type, which may be a row or a column that is broadcast over a
+/// matrix of that `width`. `type` is the operand's own, or the one that its arithmetic is done in.
+const void* stageOperand(const View& operand, size_t width, Range range, ElementType type,
+                         void* buffer);
+
+/// A buffer for stageOperand().
+template <class T>
+class Stager {
+ public:
+  /// `range` holds at most kMostStaged elements.
+  const T* operator()(const View& operand, size_t width, Range range) {
+    return static_cast<const T*>(stageOperand(operand, width, range, kTypeOf<T>, buffer_.data()));
+  }
+
+  Stager() {}  // with `= default`, Stager() would clear the buffer
+
+ private:
+  alignas(64) std::array<T, kMostStaged + kStagingSlack / sizeof(T)> buffer_;
+};
 
 /// Calls run(first element, count, how many came before) for each row's part of `range`.
 template <class Run>

@@ -3,9 +3,9 @@
 
 #include "gradstep/matrix/cuda/AxisReduce.cuh"
 #include "gradstep/matrix/cuda/Blas.cuh"
-#include "gradstep/matrix/cuda/BlockSum.cuh"
-#include "gradstep/matrix/cuda/Mirror.cuh"
+#include "gradstep/matrix/cuda/Fold.cuh"
 #include "gradstep/matrix/cuda/PackAccess.cuh"
+#include "gradstep/matrix/cuda/Transpose.cuh"
 #include "gradstep/matrix/detail/Copy.h"
 #include "gradstep/matrix/detail/Reduce.h"
 
@@ -98,6 +98,8 @@ class Backend final : public MatrixBackend {
     });
   }
 
+  void transpose(const View& to, const View& from) const override { cuda::transpose(to, from); }
+
   double total(Total kind, const View& a, const View& b) const override {
     const Device device = a.device;
     refuseIfCapturing(device, "return a number to the host");
@@ -107,13 +109,12 @@ class Backend final : public MatrixBackend {
     auto* const results =
         static_cast<double*>(gpuMemory().scratch(device)) + kReduceScratchBytes / sizeof(double);
     const View out = rowView(results, 1, ElementType::kDouble, device);
-    const Axis all{1, a.size(), 1};
+    const Axis all = Axis::ofAll(a);
     std::vector<double> parts(
         kind == Total::kDot ? atMost(PackGrid<float>::over(a.size()).x, kMostParts) : 1);
     switch (kind) {
       case Total::kSum: reduce({Fold::kSum}, all, a, {}, out); break;
       case Total::kAbsSum: reduceNorm(1, all, a, out); break;
-      case Total::kAbsMax: reduceNorm(kInfinity<double>, all, a, out); break;
       case Total::kNorm2: reduceNorm(2, all, a, out); break;
       case Total::kDot:
         launch(device, {parts.size()},

@@ -10,9 +10,9 @@ inline constexpr unsigned kWholeWarp = 0xffffffffU;
 
 /// Lane 0 gets the result.
 template <class Reducer, class T>
-__device__ T combineInWarp(T x) {
+__device__ T combineInWarp(const Reducer& reducer, T x) {
   for (unsigned distance = kWarpSize / 2; distance > 0; distance /= 2) {
-    x = Reducer::combine(x, __shfl_down_sync(kWholeWarp, x, distance));
+    x = reducer.combine(x, __shfl_down_sync(kWholeWarp, x, distance));
   }
   return x;
 }
@@ -24,7 +24,7 @@ struct Addition {
 /// Thread 0 gets the sum. Every thread of the block must call it.
 __device__ inline double sumInBlock(double x) {
   __shared__ double ofWarp[kBlockSize / kWarpSize];
-  x = combineInWarp<Addition>(x);
+  x = combineInWarp(Addition{}, x);
   __syncthreads();  // thread 0 may still be reading an earlier call's sums
   if (threadIdx.x % kWarpSize == 0) ofWarp[threadIdx.x / kWarpSize] = x;
   __syncthreads();

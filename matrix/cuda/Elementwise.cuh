@@ -3,22 +3,11 @@
 #include <algorithm>
 #include <span>
 
+#include "gradstep/matrix/cuda/KernelOperand.cuh"
 #include "gradstep/matrix/cuda/Pack.cuh"
-#include "gradstep/matrix/detail/Operands.h"
 
 // The kernels behind every element-wise method, one-pass update and user functor.
 namespace gradstep::detail::cuda {
-
-template <class T>
-struct Rows {
-  using Element = T;
-  Element* data;
-  size_t stride;
-
-  __device__ Element* at(Position position) const {
-    return data + position.row * stride + position.col;
-  }
-};
 
 /// Each thread takes `step` elements of a row: a pack, or one element if operands are aliases.
 struct Walk {
@@ -31,10 +20,19 @@ template <class Element, size_t kLanes>
 struct HeldPack {
   using Lanes = Pack<std::remove_const_t<Element>, kLanes>;
   Element* home;
-  Lanes pack;
+  bool repeats;
+  Lanes pack{};
 
-  __device__ explicit HeldPack(Element* at) : home(at), pack(*reinterpret_cast<const Lanes*>(at)) {}
-  __device__ Element& operator[](size_t lane) { return pack.lane[lane]; }
+  __device__ HeldPack(Rows<Element> rows, Position at)
+      : home(rows.at(at)), repeats(rows.repeats()) {
+    if (repeats) pack.lane[0] = *home;
+    if (!repeats) pack = *reinterpret_cast<const Lanes*>(home);
+  }
+  /// A column's number is spread only here, so that the next operand's load need not wait for it.
+  __device__ Element& operator[](size_t lane) {
+    if (repeats) pack.lane[lane] = pack.lane[0];
+    return pack.lane[lane];
+  }
   __device__ void putBack() const {
     if constexpr (!std::is_const_v<Element>) *reinterpret_cast<Lanes*>(home) = pack;
   }
@@ -64,7 +62,7 @@ __global__ void __launch_bounds__(kBlockSize)
 
   const size_t end = atMost(at.col + walk.step, walk.extent.width);
   if (at.col + kLanes == end) {
-    applyToPacks<kLanes>(op, at, HeldPack<typename Operand::Element, kLanes>(rows.at(at))...);
+    applyToPacks<kLanes>(op, at, HeldPack<typename Operand::Element, kLanes>(rows, at)...);
     return;
   }
 #pragma unroll 1
@@ -127,19 +125,19 @@ void launchElementwise(const Op& op, const Walk& walk, bool scattered, std::span
          gridFor(scattered ? ceilDiv(height * width, kCount) : height * walk.threadsPerRow),
          scattered ? scatteredKernel<kCount, Op, Rows<Elements>...>
                    : elementwiseKernel<kLanes, Op, Rows<Elements>...>,
-         op, walk,
-         Rows<Elements>{static_cast<Elements*>(views[kIndex].data), views[kIndex].stride}...);
+         op, walk, Rows<Elements>::of(views[kIndex], views.front())...);
 }
 
 template <class Op, class... Elements>
 void apply(const Op& op, Operands<Elements...> operands, std::span<const View> views) {
   constexpr size_t kLanes = kPackBytes / std::max({sizeof(Elements)...});
-  const Extent extent = extentOf(views, Positional<Op>);
+  const Extent extent = extentOf(views, Positional<Op> || anyBroadcast(views));
   const bool aliases = writesAliases(operands, views);
   bool packed = !aliases;
   for (const View& view : views) {
+    if (view.width != views.front().width) continue;  // a column is read one number at a time
     packed = packed && isAligned(view.data, kLanes * sizeOf(view.type)) &&
-             (extent.height == 1 || view.stride % kLanes == 0);
+             (extent.height == 1 || view.height == 1 || view.stride % kLanes == 0);
   }
   const size_t step = packed ? kLanes : 1;
   launchElementwise<kLanes>(op, {extent, step, ceilDiv(extent.width, step)}, !packed && !aliases,

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "gradstep/matrix/cuda/Elementwise.cuh"
+#include "gradstep/matrix/cuda/RowWise.cuh"
 #include "gradstep/matrix/detail/Builtin.h"
 
 namespace gradstep::detail::cuda {
@@ -12,12 +13,24 @@ void launchErased(const void* op, std::span<const View> views) {
   cuda::apply(*static_cast<const Op*>(op), OperandsOf<Op>{}, views);
 }
 
+/// The one view gives the rows and the device.
+template <class Op>
+void launchErasedOnRows(const void* op, std::span<const View> views) {
+  const View& rows = views.front();
+  applyToRows(*static_cast<const Op*>(op), {rows.height, rows.width}, rows.device);
+}
+
 /// The kernels of the library's own ops, by the op's type.
 class Launchers {
  public:
   template <class... Ops>
   void add() {
     (launchers_.emplace(typeid(Ops), launchErased<Ops>), ...);
+  }
+
+  template <class... Ops>
+  void addRowOps() {
+    (launchers_.emplace(typeid(Ops), launchErasedOnRows<Ops>), ...);
   }
 
   GpuLauncher find(std::type_index op) const {

@@ -6,7 +6,7 @@
 
 namespace gradstep::detail {
 
-enum class Total { kSum, kAbsSum, kAbsMax, kNorm2, kDot };
+enum class Total { kSum, kAbsSum, kNorm2, kDot };
 
 /// What a device does for matrices, beside element-wise ops. Operands arrive checked, and results
 /// are never empty.
@@ -16,6 +16,7 @@ class MatrixBackend {
 
   /// Copies within the device, converting between floating-point types.
   virtual void convert(const View& to, const View& from) const = 0;
+  virtual void transpose(const View& to, const View& from) const = 0;
   /// Only kDot looks at `b`.
   virtual double total(Total kind, const View& a, const View& b) const = 0;
   /// Writes one number per slice to `out`. `scale` may be `out` itself.

@@ -18,6 +18,7 @@ using GpuLauncherTable = GpuLauncher (*)(std::type_index op);
 struct Named {
   std::string_view name;
   const AnyMatrix& matrix;
+  Broadcast broadcast = Broadcast::kNone;
 };
 
 template <class Op>
@@ -32,7 +33,7 @@ void applyBuiltin(std::string_view function, const Op& op, const NamedOperands<O
       std::apply([](const auto&... each) { return std::array{viewOf(each.matrix)...}; }, operands);
   std::array<Argument, Types::kCount> arguments;
   for (size_t i = 0; i < views.size(); ++i) {
-    arguments[i] = {operands[i].name, &views[i], Types::kWritten[i]};
+    arguments[i] = {operands[i].name, &views[i], Types::kWritten[i], operands[i].broadcast};
   }
   checkElementwise(function, arguments, aliases);
 
@@ -40,7 +41,7 @@ void applyBuiltin(std::string_view function, const Op& op, const NamedOperands<O
   cpu::apply(op, Types{}, views, subnormals);
 }
 
-/// The launcher for an op in matrix/detail/Ops.h.
+/// The launcher for an op in matrix/detail/Ops.h or RowOps.h.
 GpuLauncher matrixOpLauncher(std::type_index op);
 
 template <class Op>

@@ -68,6 +68,22 @@ void checkIndices(std::string_view function, ElementType type) {
   fail(function, {"rows is ", nameOf(type), ", but must be int32 or int64"});
 }
 
+void checkIndexDevice(std::string_view function, const Argument& indices, Device table) {
+  const Device device = indices.view->device;
+  if (device.isGpu() && device != table)
+    fail(function,
+         {indices.name, " is on ", device.name(), ", but the table is on ", table.name()});
+}
+
+void checkRowsExist(std::string_view function, const Argument& indices, size_t height) {
+  const View view = *indices.view;
+  for (size_t i = 0; i < view.size(); ++i) {
+    const int64_t row = indexAt(view, i);
+    if (row < 0 || static_cast<size_t>(row) >= height)
+      fail(function, {indices.name, "[", i, "] is ", row, ", but the table has ", height, " rows"});
+  }
+}
+
 void checkShape(std::string_view function, const Argument& argument, size_t height, size_t width) {
   if (argument.view->height != height || argument.view->width != width) {
     fail(function,
@@ -85,7 +101,11 @@ void checkFitsBlas(std::string_view function, const Argument& argument) {
 void checkSameShape(std::string_view function, std::span<const Argument> arguments) {
   const Argument& first = arguments.front();
   for (const Argument& other : arguments) {
-    if (other.view->height != first.view->height || other.view->width != first.view->width) {
+    if (other.broadcast == Broadcast::kRow) {
+      checkShape(function, other, 1, first.view->width);
+    } else if (other.broadcast == Broadcast::kColumn) {
+      checkShape(function, other, first.view->height, 1);
+    } else if (other.view->height != first.view->height || other.view->width != first.view->width) {
       fail(function, {other.name, " is ", shapeOf(*other.view), ", but ", first.name, " is ",
                       shapeOf(*first.view)});
     }

@@ -13,11 +13,15 @@ namespace gradstep::detail {
 /// What messages call the matrix whose method was called.
 inline constexpr std::string_view kThis = "this matrix";
 
+/// Whether an operand is one row that stands for every row, or one column for every column.
+enum class Broadcast : uint8_t { kNone, kRow, kColumn };
+
 /// A matrix argument as the checks see it.
 struct Argument {
   std::string_view name;
   const View* view;
   bool written;
+  Broadcast broadcast = Broadcast::kNone;
 };
 
 inline Argument reads(std::string_view name, const AnyMatrix& matrix) {
@@ -48,9 +52,14 @@ void checkWritable(std::string_view function, const Argument& argument);
 void checkFloating(std::string_view function, const Argument& argument);
 /// Refuses a type that row indices cannot have.
 void checkIndices(std::string_view function, ElementType type);
+/// Row indices may be on the host, or on their table's device.
+void checkIndexDevice(std::string_view function, const Argument& indices, Device table);
+/// Refuses an index, of those on the host, that a table of that height does not have.
+void checkRowsExist(std::string_view function, const Argument& indices, size_t height);
 void checkShape(std::string_view function, const Argument& argument, size_t height, size_t width);
 /// Refuses sizes that a product cannot have.
 void checkFitsBlas(std::string_view function, const Argument& argument);
+/// Each must have the shape of the first, or if it is broadcast, that of one row or column of it.
 void checkSameShape(std::string_view function, std::span<const Argument> arguments);
 
 /// Checks that the arguments are on one device, and that each written one is writable and shares

@@ -49,6 +49,12 @@ void copyElements(const View& to, const View& from) {
   memoryOf(gpu).copyAndWait(gpu, transferOf(to, from));
 }
 
+void transposeMatrix(const AnyMatrix& to, const AnyMatrix& from) {
+  checkShape("transpose", writes(kThis, to), from.getWidth(), from.getHeight());
+  checkAccess("transpose", {writes(kThis, to), reads("b", from)});
+  if (to.getElementCnt() > 0) backendOf(to.device()).transpose(viewOf(to), viewOf(from));
+}
+
 void packRange(const View& packed, const View& matrix, Range range) {
   forEachRectangle(matrix, range, packed,
                    [](const View& part, const View& flat) { copyElements(flat, part); });

@@ -15,6 +15,9 @@ void copyMatrix(const AnyMatrix& to, const AnyMatrix& from);
 /// The same for views known to have one shape and not to overlap.
 void copyElements(const View& to, const View& from);
 
+/// transpose(): checks, then copies.
+void transposeMatrix(const AnyMatrix& to, const AnyMatrix& from);
+
 /// Calls body(part of matrix, part of packed) on the at most three rectangles that make up a range.
 void forEachRectangle(const View& matrix, Range range, const View& packed,
                       FunctionRef<void(const View&, const View&)> body);

@@ -9,6 +9,17 @@
 // What the compiler can tell of a user's functor, so that a slip such as a missing & is an error.
 namespace gradstep::detail {
 
+template <class Op>
+concept MarkedForGpu = Op::kRunsOnGpu;
+
+#ifdef __CUDACC_EXTENDED_LAMBDA__
+template <class Op>
+concept RunsOnGpu = MarkedForGpu<Op> || __nv_is_extended_host_device_lambda_closure_type(Op);
+#else
+template <class Op>
+concept RunsOnGpu = MarkedForGpu<Op>;
+#endif
+
 template <class F>
 constexpr bool makeFromBytes() {
   [[maybe_unused]] const F made = __builtin_bit_cast(F, std::array<unsigned char, sizeof(F)>{});

@@ -76,11 +76,23 @@ struct Extent {
   size_t width;
 };
 
-/// Contiguous operands are walked as one long row, unless the op needs its true position.
-inline Extent extentOf(std::span<const View> views, bool positional) {
+/// Whether a checked operand is a row or a column that is repeated to fill the shape of `first`.
+inline bool isBroadcast(const View& operand, const View& first) {
+  return operand.size() != first.size();
+}
+
+inline bool anyBroadcast(std::span<const View> views) {
+  for (const View& view : views) {
+    if (isBroadcast(view, views.front())) return true;
+  }
+  return false;
+}
+
+/// Contiguous operands are walked as one long row, unless the loop must know the true rows.
+inline Extent extentOf(std::span<const View> views, bool needsRows) {
   const View& first = views.front();
-  bool oneRow = !positional;
-  for (const View& view : views) oneRow = oneRow && view.contiguous();
+  bool oneRow = !needsRows;
+  for (const View& view : views) oneRow = oneRow && (view.contiguous() || isBroadcast(view, first));
   return oneRow ? Extent{1, first.size()} : Extent{first.height, first.width};
 }
 
@@ -98,9 +110,7 @@ bool writesAliases(Operands<Elements...> operands, std::span<const View> views) 
 }
 
 /// Calls the op on one element of each operand. The shared core of the CPU and GPU loops.
-#ifdef __CUDACC__
-#pragma nv_exec_check_disable  // a plain lambda is host-only, and reaches this from the host alone
-#endif
+GRADSTEP_CALLS_USER_CODE
 template <class Op, class... Elements>
 GRADSTEP_HD GRADSTEP_INLINE void callOp(const Op& op, [[maybe_unused]] Position position,
                                         Elements&... elements) {

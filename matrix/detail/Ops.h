@@ -1,5 +1,6 @@
 #pragma once
 
+#include "gradstep/matrix/detail/Exponential.h"
 #include "gradstep/matrix/detail/Operands.h"
 #include "gradstep/utils/detail/Random.h"
 
@@ -94,16 +95,116 @@ struct Abs {
 };
 
 template <class T>
+struct Sign {
+  GRADSTEP_HD void operator()(T& a, T b) const { a = sign(b); }
+};
+
+template <class T>
+struct Larger {
+  GRADSTEP_HD void operator()(T& a, T b, T c) const { a = larger(b, c); }
+};
+
+template <class T>
+struct Smaller {
+  GRADSTEP_HD void operator()(T& a, T b, T c) const { a = smaller(b, c); }
+};
+
+template <class T>
 struct Clip {
   T low;
   T high;
-  GRADSTEP_HD void operator()(T& a) const { a = atMost(atLeast(a, low), high); }
+  GRADSTEP_HD void operator()(T& a, T b) const { a = atMost(atLeast(b, low), high); }
+};
+
+/// b^p where |p| is 0.5, 1, 2 or 3. It needs no logarithm.
+template <class T>
+struct LowPower {
+  Choice<T> root;
+  Choice<T> inverse;
+  Choice<T> second;
+  Choice<T> third;
+
+  static bool serves(double p) {
+    const double size = std::fabs(p);
+    return size == 0.5 || size == 1 || size == 2 || size == 3;
+  }
+
+  explicit LowPower(double p)
+      : root(p != std::trunc(p)),
+        inverse(p < 0),
+        second(std::fabs(p) > 1),
+        third(std::fabs(p) == 3) {}
+
+  GRADSTEP_HD void operator()(T& a, T b) const {
+    const T rooted = root(std::sqrt(b), b);
+    const T base = inverse(1 / rooted, rooted);
+    a = base * second(base, 1) * third(base, 1);
+  }
+};
+
+/// The C library's vector pow turns scalar for a negative base, so whole powers take its size.
+template <class T>
+struct Power {
+  T p;
+  Choice<T> whole;
+  Choice<T> odd;
+
+  explicit Power(T power)
+      : p(power), whole(p == std::trunc(p)), odd(std::fabs(std::fmod(p, T{2})) == 1) {}
+
+  GRADSTEP_HD void operator()(T& a, T b) const {
+    const T size = std::pow(whole(std::fabs(b), b), p);
+    a = odd(std::copysign(size, b), size);
+  }
+};
+
+template <class T>
+struct Sigmoid {
+  GRADSTEP_HD void operator()(T& a, T b) const {
+    const T small = Exponential<T>(-std::fabs(b)).value();
+    a = (b < 0 ? small : 1) / (1 + small);
+  }
+};
+
+template <class T>
+struct Tanh {
+  GRADSTEP_HD void operator()(T& a, T b) const {
+    const T fall = Exponential<T>(-2 * std::fabs(b)).minusOne();
+    a = std::copysign(fall / (2 + fall), b);
+  }
+};
+
+template <class T>
+struct ReluDerivative {
+  GRADSTEP_HD void operator()(T& grad, T y) const { grad = y <= 0 ? 0 : grad; }
+};
+
+template <class T>
+struct SigmoidDerivative {
+  GRADSTEP_HD void operator()(T& grad, T y) const { grad *= y * (1 - y); }
+};
+
+template <class T>
+struct TanhDerivative {
+  GRADSTEP_HD void operator()(T& grad, T y) const { grad *= (1 - y) * (1 + y); }
 };
 
 template <class T>
 struct SoftThreshold {
   T amount;
   GRADSTEP_HD void operator()(T& a) const { a = softThreshold(a, amount); }
+};
+
+template <class T>
+struct SoftThresholdByRate {
+  T amount;
+  GRADSTEP_HD void operator()(T& a, T rate) const { a = softThreshold(a, amount * rate); }
+};
+
+template <class T>
+struct ShrinkByRate {
+  T amount;
+  GRADSTEP_HD void operator()(T& a, T rate) const { a /= 1 + amount * rate; }
 };
 
 /// scale / max(a, bound), but finite.
@@ -127,22 +228,6 @@ struct Normalize {
   GRADSTEP_HD void operator()(Position at, T& a, T b) const {
     const auto scaled = T(b * factors[at.row * hop]);
     a = std::fabs(scaled) < kNegligible ? 0 : scaled;
-  }
-};
-
-enum class Along { kRow, kColumn };
-enum class Combine { kAdd, kMultiply };
-
-template <class T, Along kAlong, Combine kCombine>
-struct Broadcast {
-  using NeedsPosition = void;
-  const T* vector;
-  size_t stride;
-  T scale;
-
-  GRADSTEP_HD void operator()(Position at, T& a) const {
-    const T b = scale * vector[kAlong == Along::kRow ? at.col : at.row * stride];
-    a = kCombine == Combine::kAdd ? a + b : a * b;
   }
 };
 

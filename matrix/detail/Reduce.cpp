@@ -1,16 +1,46 @@
 #include "gradstep/matrix/detail/Reduce.h"
 
 namespace gradstep::detail {
-namespace {
 
-void sumAlong(std::string_view function, const Axis& axis, const AnyMatrix& sums,
-              const AnyMatrix& b) {
-  checkAccess(function, {writes(kThis, sums), reads("b", b)});
-  if (axis.slices() > 0)
-    backendOf(b.device()).reduce({Fold::kSum}, axis, viewOf(b), {}, viewOf(sums));
+Axis checkFold(std::string_view function, Slices slices, const View& out,
+               std::span<const Argument> operands) {
+  checkElementwise(function, operands, Aliases::kAccept);
+  const View& x = *operands.front().view;
+  if (slices == Slices::kWhole) return Axis::ofAll(x);
+  const bool ofRows = slices == Slices::kRows;
+  const Argument result{kThis, &out, true};
+  checkShape(function, result, ofRows ? x.height : 1, ofRows ? 1 : x.width);
+  for (const Argument& operand : operands) checkAccess(function, {result, operand});
+  return ofRows ? Axis::ofRows(x) : Axis::ofColumns(x);
 }
 
-}  // namespace
+void fetchNumber(Device device, const View& result, FunctionRef<void(const View&)> compute) {
+  if (!device.isGpu()) return compute(result);
+  const Memory& memory = memoryOf(device);
+  if (memory.capturing(device)) {
+    fail("CUDA", {"cannot return a number to the host while the stream is being captured into a "
+                  "graph"});
+  }
+  // A fold keeps its partial totals at the start of the scratch memory, so this goes at the end.
+  void* const number = static_cast<std::byte*>(memory.scratch(device)) + Memory::kScratchBytes - 8;
+  compute(rowView(number, 1, result.type, device));
+  memory.copyAndWait(device, {result.data, number, result.bytes()});
+}
+
+double reduceWhole(Fold fold, const AnyMatrix& matrix) {
+  const View& x = viewOf(matrix);
+  double result = 0;
+  fetchNumber(x.device, rowView(&result, 1, ElementType::kDouble), [&](const View& out) {
+    backendOf(x.device).reduce({fold}, Axis::ofAll(x), x, {}, out);
+  });
+  return result;
+}
+
+void reduceSlices(std::string_view function, Fold fold, Slices slices, const AnyMatrix& out,
+                  const AnyMatrix& b) {
+  const Axis axis = checkFold(function, slices, viewOf(out), std::array{reads("b", b)});
+  if (axis.slices() > 0) backendOf(b.device()).reduce({fold}, axis, viewOf(b), {}, viewOf(out));
+}
 
 double total(Total kind, const AnyMatrix& matrix) {
   const View& view = viewOf(matrix);
@@ -21,16 +51,6 @@ double dotProduct(const AnyMatrix& a, const AnyMatrix& b) {
   checkElementwise("dot", std::array{reads(kThis, a), reads("other", b)}, Aliases::kAccept);
   return a.getElementCnt() == 0 ? 0
                                 : backendOf(a.device()).total(Total::kDot, viewOf(a), viewOf(b));
-}
-
-void sumRows(const AnyMatrix& sums, const AnyMatrix& b) {
-  checkShape("rowSums", writes(kThis, sums), b.getHeight(), 1);
-  sumAlong("rowSums", {b.getHeight(), b.getWidth(), 1}, sums, b);
-}
-
-void sumColumns(const AnyMatrix& sums, const AnyMatrix& b) {
-  checkShape("colSums", writes(kThis, sums), 1, b.getWidth());
-  sumAlong("colSums", {1, b.getHeight(), b.getWidth()}, sums, b);
 }
 
 void checkProduct(const AnyMatrix& c, const AnyMatrix& a, const AnyMatrix& b,
@@ -61,7 +81,7 @@ void reduceNorm(double p, const Axis& axis, const View& x, const View& out) {
   }
 
   // The extreme magnitude is the norm for infinite p, and for other p the scale of a second pass.
-  reduce(p > 0 ? Fold::kLargest : Fold::kSmallest);
+  reduce(p > 0 ? Fold::kLargestMagnitude : Fold::kSmallestMagnitude);
   if (!isFinite(p)) return;
   if (p == 2) return reduce(Fold::kSquares);
   reduce(std::fabs(p) < reducers::kSmallestOrdinaryPower ? Fold::kSmallPowers : Fold::kPowers);

@@ -7,8 +7,9 @@ namespace gradstep::detail {
 
 double total(Total kind, const AnyMatrix& matrix);
 double dotProduct(const AnyMatrix& a, const AnyMatrix& b);
-void sumRows(const AnyMatrix& sums, const AnyMatrix& b);
-void sumColumns(const AnyMatrix& sums, const AnyMatrix& b);
+double reduceWhole(Fold fold, const AnyMatrix& matrix);
+void reduceSlices(std::string_view function, Fold fold, Slices slices, const AnyMatrix& out,
+                  const AnyMatrix& b);
 void checkProduct(const AnyMatrix& c, const AnyMatrix& a, const AnyMatrix& b,
                   const MulOptions& options);
 

@@ -1,30 +1,22 @@
 #pragma once
 
-#include "gradstep/matrix/ElementType.h"
+#include "gradstep/matrix/Aggregate.h"
+#include "gradstep/matrix/detail/Axis.h"
 #include "gradstep/matrix/detail/PowerOfRatio.h"
 
-// The maths of each reduction along an axis, for both devices. A reducer turns each element into
-// a term, combines the terms in any order, and finishes the total. Some are given a `scale`, one
-// number per slice from an earlier reduction.
+// The library's own reducers, as Axis.h describes them. Each has one operand, and a finish() that
+// turns a slice's total and scale into its result.
 namespace gradstep::detail {
-
-/// A tensor seen as outer x length x inner, to be reduced along the middle.
-struct Axis {
-  size_t outer;
-  size_t length;
-  size_t inner;
-
-  GRADSTEP_HD size_t slices() const { return outer * inner; }
-  GRADSTEP_HD size_t sliceOf(size_t i) const { return i / inner / length * inner + i % inner; }
-};
 
 enum class Fold {
   kSum,
   kAbsSum,
   kNonZeros,
   kTies,
-  kLargest,
-  kSmallest,
+  kMax,
+  kMin,
+  kLargestMagnitude,
+  kSmallestMagnitude,
   kSquares,
   kLowPowers,
   kHalfPowers,
@@ -51,17 +43,17 @@ struct Adding {
 
 template <class T>
 struct Sum : Adding {
-  GRADSTEP_HD static double term(T x, T /*scale*/) { return x; }
+  GRADSTEP_HD static double term(T x) { return x; }
 };
 
 template <class T>
 struct AbsSum : Adding {
-  GRADSTEP_HD static double term(T x, T /*scale*/) { return std::fabs(x); }
+  GRADSTEP_HD static double term(T x) { return std::fabs(x); }
 };
 
 template <class T>
 struct NonZeros : Adding {
-  GRADSTEP_HD static double term(T x, T /*scale*/) { return std::fabs(sign(x)); }
+  GRADSTEP_HD static double term(T x) { return std::fabs(sign(x)); }
 };
 
 /// Counts the elements whose magnitude is the scale.
@@ -71,15 +63,25 @@ struct Ties : Adding {
   GRADSTEP_HD static double term(T x, T scale) { return std::fabs(x) == scale ? T{1} : T{0}; }
 };
 
-template <class T, bool kTop>
+/// The largest or the smallest element. A NaN wins either.
+template <class T, bool kIsMax>
 struct Extreme {
   using Total = T;
   static constexpr bool kScaled = false;
+  static constexpr bool kIgnoresRepeats = true;
 
-  GRADSTEP_HD static T identity() { return kTop ? T{0} : kInfinity<T>; }
-  GRADSTEP_HD static T term(T x, T /*scale*/) { return std::fabs(x); }
-  GRADSTEP_HD static T combine(T a, T b) { return kTop ? larger(a, b) : smaller(a, b); }
+  GRADSTEP_HD static T identity() { return kIsMax ? kBottom<T> : kTop<T>; }
+  GRADSTEP_HD static T term(T x) { return x; }
+  GRADSTEP_HD static T combine(T a, T b) {
+    return kIsMax ? aggregate::Max{}(a, b) : aggregate::Min{}(a, b);
+  }
   GRADSTEP_HD static double finish(T total, double /*scale*/) { return total; }
+};
+
+template <class T, bool kIsMax>
+struct ExtremeMagnitude : Extreme<T, kIsMax> {
+  GRADSTEP_HD static T identity() { return kIsMax ? T{0} : kTop<T>; }
+  GRADSTEP_HD static T term(T x) { return std::fabs(x); }
 };
 
 /// The p-norm from the sum of (|x| / scale)^p. The scale is the slice's largest magnitude, or its
@@ -96,7 +98,7 @@ template <class T>
 struct Squares : Adding {
   static constexpr bool kScaled = std::is_same_v<T, double>;
 
-  GRADSTEP_HD static double term(T x, T scale) {
+  GRADSTEP_HD static double term(T x, T scale = 1) {
     const double scaled = kScaled ? x / scale : x;
     return scaled * scaled;
   }
@@ -111,7 +113,7 @@ struct LowPowers : Adding {
 
   explicit LowPowers(double p) : fourth(p == 4) {}
 
-  GRADSTEP_HD double term(float x, float /*scale*/) const {
+  GRADSTEP_HD double term(float x) const {
     const double size = std::fabs(x);
     return size * size * (fourth ? size * size : size);
   }
@@ -122,24 +124,15 @@ struct LowPowers : Adding {
 
 /// So do the powers 0.5, 1.5, 2.5 and 3.5, which are a root times a whole power.
 struct HalfPowers : Adding {
-  /// Turns a size into itself or into 1, by bounds: GCC does not vectorise a choice by a flag.
-  struct Factor {
-    double low;
-    double high;
-
-    explicit Factor(bool taken) : low(taken ? 0 : 1), high(taken ? kInfinity<double> : 1) {}
-    GRADSTEP_HD double of(double size) const { return atMost(atLeast(size, low), high); }
-  };
-
   double p;
-  Factor once;
-  Factor twice;
+  Choice<double> once;
+  Choice<double> twice;
 
   explicit HalfPowers(double order) : p(order), once(p == 1.5 || p == 3.5), twice(p > 2) {}
 
-  GRADSTEP_HD double term(float x, float /*scale*/) const {
+  GRADSTEP_HD double term(float x) const {
     const double size = std::fabs(x);
-    return double{std::sqrt(std::fabs(x))} * once.of(size) * twice.of(size * size);
+    return double{std::sqrt(std::fabs(x))} * once(size, 1) * twice(size * size, 1);
   }
   GRADSTEP_HD double finish(double total, double /*scale*/) const { return std::pow(total, 1 / p); }
 };
@@ -191,8 +184,10 @@ void visitReducer(const Reduction& reduction, const Visitor& visitor) {
     case Fold::kAbsSum: return visitor(reducers::AbsSum<T>{});
     case Fold::kNonZeros: return visitor(reducers::NonZeros<T>{});
     case Fold::kTies: return visitor(reducers::Ties<T>{});
-    case Fold::kLargest: return visitor(reducers::Extreme<T, true>{});
-    case Fold::kSmallest: return visitor(reducers::Extreme<T, false>{});
+    case Fold::kMax: return visitor(reducers::Extreme<T, true>{});
+    case Fold::kMin: return visitor(reducers::Extreme<T, false>{});
+    case Fold::kLargestMagnitude: return visitor(reducers::ExtremeMagnitude<T, true>{});
+    case Fold::kSmallestMagnitude: return visitor(reducers::ExtremeMagnitude<T, false>{});
     case Fold::kSquares: return visitor(reducers::Squares<T>{});
     case Fold::kLowPowers:
     case Fold::kHalfPowers:

@@ -8,7 +8,7 @@ namespace gradstep::detail {
 /// To nearest. The 16-bit types are reached by way of float.
 template <class Stored, class T>
 GRADSTEP_HD GRADSTEP_INLINE Stored roundTo(T x) {
-  return static_cast<std::conditional_t<Real<Stored>, Stored, float>>(x);
+  return static_cast<std::conditional_t<std::is_class_v<Stored>, float, Stored>>(x);
 }
 
 /// Where a matrix's elements are, with their type erased and no ownership. Checks and kernels
@@ -56,6 +56,19 @@ struct View {
     });
   }
 };
+
+/// Element `i` of a matrix of int32_t or int64_t.
+GRADSTEP_HD inline int64_t indexAt(const View& indices, size_t i) {
+  const void* address = indices.addressOf(i);
+  return indices.type == ElementType::kInt32 ? *static_cast<const int32_t*>(address)
+                                             : *static_cast<const int64_t*>(address);
+}
+
+GRADSTEP_HD inline void setIndex(const View& indices, size_t i, int64_t index) {
+  void* const address = indices.addressOf(i);
+  if (indices.type == ElementType::kInt64) *static_cast<int64_t*>(address) = index;
+  if (indices.type == ElementType::kInt32) *static_cast<int32_t*>(address) = int32_t(index);
+}
 
 /// `count` consecutive elements as a one-row view.
 GRADSTEP_HD inline View rowView(void* data, size_t count, ElementType type, Device device = {}) {

@@ -36,7 +36,8 @@ namespace gradstep::detail {
 /// The public ones, and then those that only an *Apply function runs.
 using Compiled = BuiltIns::With<WngradWithUpdate, Prepared<SparseMomentumRule>, Prepared<AdamRule>,
                                 Prepared<AdadeltaRule, true>, Prepared<BufferedAdagradRule, true>,
-                                Prepared<RmspropRule, true>, Prepared<DecayedAdagradRule, true>>;
+                                Prepared<RmspropRule, true>, Prepared<DecayedAdagradRule, true>,
+                                Prepared<LegacySgdRule>>;
 
 /// By its place in that list. Null in a build without CUDA.
 const cuda::Stages* builtInKernels(size_t index);

@@ -13,7 +13,8 @@ Finiteness finitenessOf(double number) {
 }
 
 Finiteness finitenessOf(const View& row, bool holdsScales) {
-  if (isFloating(row.type)) return finitenessOf(total(Total::kAbsMax, AnyMatrix(row, nullptr)));
+  if (isFloating(row.type))
+    return finitenessOf(reduceWhole(Fold::kLargestMagnitude, AnyMatrix(row, nullptr)));
   // A scale has one flag for infinity and NaN alike.
   for (size_t i = 0; holdsScales && row.type == ElementType::kInt16 && i < row.size(); ++i) {
     if (!BlockCode<true>(static_cast<const uint16_t*>(row.data)[i]).allFinite())

@@ -28,7 +28,7 @@ void ChunkWorker<T>::sumLines(const Chunks& chunks) {
   const auto columns = Lines<T>::columnsOf(tensor);
   const MeanSquare<T> ofRow{rule_.scale(), rows.weight()};
   const auto addToColumn = [term = MeanSquare<T>{rule_.scale(), columns.weight()}](T& sum, T g) {
-    sum += term.term(g, T{});
+    sum += term.term(g);
   };
   const auto deliver = [&](const Lines<T>& lines, size_t segment, Range some, const T* sums) {
     if (lines.states == nullptr) return;
@@ -53,7 +53,7 @@ void ChunkWorker<T>::sumLines(const Chunks& chunks) {
           stage(tensor.grad().view, ownColumns.shifted(row * width), buffer, nextRow);
       if (columns.states != nullptr)
         streamRun(addToColumn, ownColumns.size(), nextRow, columnSums, g);
-      rowSums[row - ownRows.begin] = foldRun(ofRow, g, ownColumns.size(), T{});
+      rowSums[row - ownRows.begin] = foldRun(ofRow, g, ownColumns.size());
     }
     deliver(rows, across, ownRows, rowSums);
     deliver(columns, down, ownColumns.shifted(matrix * width), columnSums);

@@ -139,7 +139,7 @@ void ChunkWorker<T>::updateRows(const Chunks& chunks) {
     if (rows.states != nullptr) {
       T meanSquare = 0;
       forEachPart<T>(sparse, group, width, [&](const T* g, size_t count) {
-        meanSquare += foldRun(MeanSquare<T>{rule_.scale(), rows.weight()}, g, count, T{});
+        meanSquare += foldRun(MeanSquare<T>{rule_.scale(), rows.weight()}, g, count);
       });
       rule_.advance(1, rows.states + row, &meanSquare);
     }

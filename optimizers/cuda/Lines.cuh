@@ -53,7 +53,7 @@ __device__ void sumLines(const TensorEntry& tensor, size_t chunk, const Lines<T>
   const auto sumBy = [&](const auto& read) {
     sumSegments(
         lines, tensor.shareOf(lines.count() * lines.segments(), {chunk, chunk + 1}),
-        [&](size_t i) { return square.term(read(i), T{}); },
+        [&](size_t i) { return square.term(read(i)); },
         [&](size_t line, size_t segment, T sum) {
           if (lines.areShort()) return rule.advance(lines.states[line], sum);
           lines.sums[segment * lines.count() + line] = sum;

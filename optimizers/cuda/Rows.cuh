@@ -72,8 +72,8 @@ template <class T, class Reducer>
 __device__ T sumOfRow(const SparseGrad& sparse, Range group, size_t width, const Reducer& reducer) {
   double sum = 0;
   for (size_t col = threadIdx.x % kWarpSize; col < width; col += kWarpSize)
-    sum += reducer.term(mergedGradient<T>(sparse, group, col), T{});
-  return T(combineInWarp<Addition>(sum));
+    sum += reducer.term(mergedGradient<T>(sparse, group, col));
+  return T(combineInWarp(Addition{}, sum));
 }
 
 }  // namespace gradstep::detail::cuda

@@ -23,6 +23,14 @@ struct MomentumTail {
   }
 };
 
+/// BaseMatrixT::sgdUpdate, in which every element has the same rate.
+template <class T>
+struct LegacySgdRule {
+  MomentumTail<T> tail;
+
+  GRADSTEP_HD void operator()(T& w, T g, T& m) const { tail(w, g, m, 1); }
+};
+
 /// Adds the weight decay to the gradient before a rule sees it, so that its accumulators do too.
 template <class T, class Rule>
 struct WithDecayInGradient {

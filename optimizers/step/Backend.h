@@ -18,12 +18,6 @@ struct RowPairs {
   }
 };
 
-GRADSTEP_HD inline int64_t indexAt(const View& indices, size_t i) {
-  const void* address = indices.addressOf(i);
-  return indices.type == ElementType::kInt32 ? *static_cast<const int32_t*>(address)
-                                             : *static_cast<const int64_t*>(address);
-}
-
 /// What a device does for optimizers. Nothing here allocates, and on a GPU nothing waits.
 class StepBackend {
  public:

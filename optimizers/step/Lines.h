@@ -90,7 +90,7 @@ struct MeanSquare {
 
   GRADSTEP_HD static T identity() { return 0; }
   GRADSTEP_HD static T combine(T a, T b) { return a + b; }
-  GRADSTEP_HD T term(T g, T /*unused*/) const {
+  GRADSTEP_HD T term(T g) const {
     const T x = scale(g) * weight;
     return x * x;
   }

@@ -7,16 +7,9 @@ namespace gradstep::detail {
 void RowList::put(std::string_view function, size_t kept, const View& indices) {
   checkIndices(function, indices.type);
   const size_t added = indices.size();
-  if (indices.device.isGpu() && indices.device != device()) {
-    fail(function,
-         {"rows is on ", indices.device.name(), ", but the table is on ", device().name()});
-  }
-  for (size_t i = 0; !indices.device.isGpu() && i < added; ++i) {
-    const int64_t row = indexAt(indices, i);
-    if (row < 0 || static_cast<size_t>(row) >= height_) {
-      fail(function, {"rows[", i, "] is ", row, ", but the table has ", height_, " rows"});
-    }
-  }
+  const Argument argument{"rows", &indices, false};
+  checkIndexDevice(function, argument, device());
+  if (!indices.device.isGpu()) checkRowsExist(function, argument, height_);
 
   const size_t count = kept + added;
   const StepBackend& backend = stepBackendOf(device());

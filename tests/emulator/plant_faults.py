@@ -18,6 +18,7 @@ FAULTS = {
     "no fault": (*REDUCE, "", ""),
     "an indexing error": (*REDUCE, "if (k < lanes)", "if (k <= lanes)"),
     "a missing barrier": (*REDUCE, "    __syncthreads();\n", ""),
+    "a tile read too early": ("matrix/cuda/Transpose.cu", "RowMethods/*Gpu.Transpose*", "  __syncthreads();\n", ""),
     "an old error left for CUB": ("optimizers/cuda/SortRows.cu", "GpuStreams.AnErrorThat*", "cudaGetLastError();", ""),
     "a wait outside the relaxed mode": (
         "utils/cuda/Memory.cu", "GpuGraphs.AnotherThreads*", "waitForStream() {\n    const RelaxedCapture relaxed;", "waitForStream() {"),
@@ -32,7 +33,9 @@ link_command = [word for word in shlex.split(commands.splitlines()[-1]) if word 
 def outcome(fault):
     file, tests, right, wrong = FAULTS[fault]
     compile_command = shlex.split(next(line for line in commands.splitlines() if line.endswith(f"{file}.cpp")))
-    text = (SOURCE / file).read_text()
+    # The fold's kernels are in a header, which is pasted in so that they too can be changed.
+    kernels = (SOURCE / "matrix/cuda/Fold.cuh").read_text().replace("#pragma once", "")
+    text = (SOURCE / file).read_text().replace('#include "gradstep/matrix/cuda/Fold.cuh"', kernels)
     assert right in text, f"{file} no longer has the line for {fault}"
     with tempfile.TemporaryDirectory() as work:
         Path(work, "faulty.cpp").write_text(text.replace(right, wrong))

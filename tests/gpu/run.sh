@@ -44,6 +44,7 @@ short+=':SparseMomentumTest/FloatGpu.Optimizer*:SparseRows/FloatGpu.BadRows*'
 short+=':Gradients/FloatGpu.MayBeOfAnyType*:OwnAlgorithms/FloatGpu.AWholeMatrix*'
 short+=':MuonTest/FloatGpu.MatricesOf*:AdafactorTest/FloatGpu.Factors*:RowwiseAdagradTest/FloatGpu.StepsATable*'
 short+=':Averaging/FloatGpu.KeepsDigits*:Evaluation/FloatGpu.AWrite*:CompactInTeam/FloatGpu.Sums*:ByTensor/FloatGpu.AGradient*'
+short+=':Methods/FloatGpu.Give*:RowMethods/FloatGpu.Transpose*:GpuTemplates.TakeAny*'
 if command -v compute-sanitizer >/dev/null; then
   for tool in memcheck racecheck; do
     stage $tool 40 compute-sanitizer --tool $tool --target-processes all --error-exitcode 1 \

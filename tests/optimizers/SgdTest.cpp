@@ -33,6 +33,17 @@ UpdateSpec withMomentum(double nesterov) {
 TEST_UPDATE(SgdMomentum, withMomentum(0));
 TEST_UPDATE(SgdNesterov, withMomentum(1));
 
+const UpdateSpec kLegacy{
+    "sgdUpdate",
+    {{"value"}, readOnly("grad"), {"mom"}},
+    {rate(), momentum("momentum"), {"decayRate", 0.05}},
+    calling([](auto& m, const Values& s) { m[0].sgdUpdate(m[1], m[2], s[0], s[1], s[2]); }),
+    perElement([](Values& x, const Values& s) {
+      x[2] = s[1] * x[2] - s[0] * (x[1] + s[2] * x[0]);
+      x[0] += x[2];
+    })};
+TEST_UPDATE(SgdUpdate, kLegacy);
+
 AlgorithmSpec algorithm(double mu, bool nesterov) {
   return {Sgd{0.1, mu, 0.05, nesterov},
           "sgd",

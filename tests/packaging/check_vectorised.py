@@ -6,7 +6,7 @@ import sys
 from collections import Counter
 
 REGISTERS = {"onBaseline": "xmm", "onAvx2": "ymm", "onAvx512": "zmm", "codedLoop": "ymm"}
-FEWEST_LOOPS = 2 * (7 + 26)  # the *Apply functions' own rules and the algorithms, in float and double
+FEWEST_LOOPS = 2 * (8 + 26)  # the *Apply functions' own rules and the algorithms, in float and double
 
 listing = subprocess.check_output(["objdump", "-dC", "--no-show-raw-insn", sys.argv[1]], text=True)
 checked = Counter()

@@ -7,7 +7,7 @@ unset OPENBLAS_CORETYPE
 
 # One has no AVX at all, and the other stops at AVX2.
 filter='*ReferenceNumbers/FloatCpu:*Trajectory*:PNorm/FloatCpu.MatchesPyTorch:Conversions/*Cpu.*'
-filter+=':Elementwise/FloatCpu.*Formula:StochasticRounding/*Cpu.Depends*:-*Gpu*'
+filter+=':Methods/FloatCpu.Give*:Elementwise/FloatCpu.*Formula:StochasticRounding/*Cpu.Depends*:-*Gpu*'
 for cpu in Nehalem Haswell-v4; do
   echo "on an emulated $cpu:"
   qemu-x86_64 -cpu "$cpu" "$build/tests/gradstep_tests" --gtest_brief=1 --gtest_filter="$filter" 2>/dev/null

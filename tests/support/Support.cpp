@@ -159,8 +159,8 @@ std::filesystem::path dataPath(const std::string& name) {
 
 std::vector<ReferenceCase> referenceCases(const std::string& name) {
   std::stringstream lines;
-  for (const char* file : {"legacy.txt", "operators.txt", "peers.txt", "pnorm.txt", "recipes.txt",
-                           "trajectories.txt"}) {
+  for (const char* file : {"legacy.txt", "methods.txt", "operators.txt", "peers.txt", "pnorm.txt",
+                           "recipes.txt", "trajectories.txt"}) {
     lines << contentsOf(dataPath(file)) << '\n';
   }
   std::vector<ReferenceCase> cases;

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstring>
 #include <limits>
+#include <type_traits>
 
 #include "gradstep/utils/HostDevice.h"
 
@@ -21,6 +22,13 @@ template <class T>
 inline constexpr T kSmallestNormal = std::numeric_limits<T>::min();
 template <class T>
 inline constexpr T kEpsilon = std::numeric_limits<T>::epsilon();
+/// The ends of a type's range: its infinities, if it has them.
+template <class T>
+inline constexpr T kTop = std::numeric_limits<T>::has_infinity ? kInfinity<T> : kLargest<T>;
+template <class T>
+inline constexpr T kBottom = std::numeric_limits<T>::has_infinity
+                                 ? -kInfinity<T>
+                                 : std::numeric_limits<T>::lowest();
 
 template <class To, class From>
 GRADSTEP_HD GRADSTEP_INLINE To bitCast(From from) {
@@ -52,6 +60,22 @@ GRADSTEP_HD GRADSTEP_INLINE constexpr T atMost(T x, T bound) {
   return x > bound ? bound : x;
 }
 
+/// The unsigned integer with as many bits as T, which has 32 or 64.
+template <class T>
+using BitsOf = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+
+/// x, or NaN if `other` is NaN. It sets bits, which keeps the scalar part of a fold free of
+/// branches.
+template <class T>
+GRADSTEP_HD GRADSTEP_INLINE T nanIfNan(T x, [[maybe_unused]] T other) {
+  if constexpr (std::is_integral_v<T>) {
+    return x;
+  } else {
+    return bitCast<T>(bitCast<BitsOf<T>>(x) | -BitsOf<T>{isNan(other)});
+  }
+}
+
+/// NaN if either is NaN, as is smaller().
 template <class T>
 GRADSTEP_HD GRADSTEP_INLINE T larger(T a, T b) {
   return isNan(b) ? b : atLeast(a, b);
@@ -79,6 +103,20 @@ template <class T>
 GRADSTEP_HD GRADSTEP_INLINE T softThreshold(T x, T amount) {
   return std::copysign(atLeast(std::fabs(x) - amount, T{0}), x);
 }
+
+/// `flag ? a : b` for a flag that is set before a loop. GCC would not vectorise the plain form.
+template <class T>
+class Choice {
+ public:
+  explicit Choice(bool flag) : mask_(-BitsOf<T>{flag}) {}
+
+  GRADSTEP_HD GRADSTEP_INLINE T operator()(T a, T b) const {
+    return bitCast<T>((bitCast<BitsOf<T>>(a) & mask_) | (bitCast<BitsOf<T>>(b) & ~mask_));
+  }
+
+ private:
+  BitsOf<T> mask_;
+};
 
 /// base^exponent by repeated squaring. Unlike pow, it gives the same bits on every device.
 GRADSTEP_HD inline double wholePower(double base, int64_t exponent) {

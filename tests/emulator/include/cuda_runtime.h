@@ -3,7 +3,9 @@
 // A stand-in for the parts of the CUDA runtime that gradstep uses, so that its real kernels and
 // launch code can be compiled for the host and run there. docs/gpu.md says what it catches.
 
+#include <bit>
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <functional>
 #include <tuple>
@@ -35,6 +37,9 @@ void __syncwarp();
 double __shfl_down_sync(unsigned mask, double value, unsigned distance);
 inline float __shfl_down_sync(unsigned mask, float value, unsigned distance) {
   return static_cast<float>(__shfl_down_sync(mask, double{value}, distance));
+}
+inline int64_t __shfl_down_sync(unsigned mask, int64_t value, unsigned distance) {
+  return std::bit_cast<int64_t>(__shfl_down_sync(mask, std::bit_cast<double>(value), distance));
 }
 unsigned __shfl_xor_sync(unsigned mask, unsigned value, int lanes);
 

@@ -36,6 +36,27 @@ TEST(GpuCosts, NoDenseUpdateWaitsOrAllocates) {
   EXPECT_EQ(launchesWithoutWaiting([&] { pNorm(out, g); }), 1U);
 }
 
+TEST(GpuCosts, EachOfATrainersMethodsIsOneLaunch) {
+  BaseMatrix a = P::filled(3, 100, 1), column = P::filled(3, 1, 1);
+  const BaseMatrix b = a.clone(), mom = a.clone();
+  BaseMatrixT<int32_t> best(3, 1, Device::gpu());
+  const auto six = [&] {
+    a.softmax(b);
+    best.rowArgMax(a);
+    column.rowMax(a);
+    a.divColVector(column);
+    a.reshaped(100, 3).transpose(b);
+    a.sgdUpdate(b, mom, 0.1, 0.9, 0);
+  };
+  EXPECT_EQ(launchesWithoutWaiting(six), 6U);
+  const emulator::Counts indexed = steadyCostOf([&] {
+    a.selectRows(b, best);
+    a.addToRows(b, best);
+  });
+  EXPECT_EQ(indexed.launches, 2U);
+  EXPECT_EQ(indexed.allocations, 0U);
+}
+
 TEST(GpuCosts, AStepTakesAFixedFewLaunchesAndNeverWaits) {
   for (const std::string_view name : algorithmNames()) {
     if (name.ends_with("muon") || name == "adafactor" || name == "rowwise_adagrad") continue;
