@@ -124,6 +124,16 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" AND NOT CMAKE_BUILD_TYPE STREQUAL "D
 endif()
 
 if(GRADSTEP_EXAMPLES)
+  # The embedding example with its one type name changed, as a user would change it.
+  set(embedding ${PROJECT_SOURCE_DIR}/examples/embedding.cpp)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${embedding})
+  file(READ ${embedding} text)
+  string(REPLACE "gradstep::CpuMatrixT" "gradstep::GpuMatrixT" text "${text}")
+  file(GENERATE OUTPUT embedding_gpu.cpp CONTENT "${text}")
+  add_executable(embedding_emulated ${CMAKE_CURRENT_BINARY_DIR}/embedding_gpu.cpp)
+  target_link_libraries(embedding_emulated PRIVATE gradstep_emulated)
+  set_target_properties(embedding_emulated PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+
   add_test(NAME examples COMMAND_EXPAND_LISTS COMMAND
     Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/packaging/test_examples.py
     $<TARGET_FILE_DIR:fashion_mnist> $<$<BOOL:${GRADSTEP_HAS_MPI}>:${MPIEXEC_EXECUTABLE}>)

@@ -1,7 +1,6 @@
 #include "Network.h"
 
 #include <algorithm>
-#include <cfloat>
 #include <numeric>
 
 namespace fashion {
@@ -39,85 +38,71 @@ Network::Network(Device device, size_t largestBatch, uint64_t seed, bool inBackw
       hidden_("fc1", kPixels, kHidden, largestBatch, device, 2 * seed),
       output_("fc2", kHidden, kClasses, largestBatch, device, 2 * seed + 1),
       hostImages_(largestBatch, kPixels),
-      hostTargets_(largestBatch, kClasses),
+      labels_(largestBatch, 1),
       images_(hostImages_.to(device)),
-      targets_(hostTargets_.to(device)),
+      identity_(kClasses, kClasses, device),
+      targets_(largestBatch, kClasses, device),
       hiddenGrad_(largestBatch, kHidden, device),
-      slopes_(largestBatch, kHidden, device),
-      exponentials_(largestBatch, kClasses, device),
-      perImage_(largestBatch, 1, device) {}
-
-void Network::logSoftmax(Matrix logits) const {
-  Matrix column = perImage_.subRowMatrix(0, logits.getHeight());
-  Matrix exponentials = exponentials_.subRowMatrix(0, logits.getHeight());
-  // Adding a row's largest magnitude leaves nothing negative; its largest is then the maximum.
-  for (const double direction : {1, -1}) {
-    pNorm(column, logits, {.porder = HUGE_VAL});
-    logits.addColVector(column, direction);
-  }
-  exponentials.exp(logits);
-  column.rowSums(exponentials);
-  column.log();
-  logits.addColVector(column, -1);
+      guesses_(largestBatch, 1, device) {
+  for (size_t k = 0; k < kClasses; ++k) identity_.setElement(k, k, 1);
 }
 
 Network::Matrix Network::forward(const Dataset& data, std::span<const size_t> batch) {
-  hostTargets_.zero();
+  const auto rows = [&](const auto& matrix) { return matrix.subRowMatrix(0, batch.size()); };
   for (size_t i = 0; i < batch.size(); ++i) {
     const uint8_t* const image = &data.pixels[batch[i] * kPixels];
     std::transform(image, image + kPixels, hostImages_.getData() + i * kPixels,
                    [](uint8_t pixel) { return static_cast<float>(pixel) / 255; });
-    hostTargets_.getData()[i * kClasses + data.labels[batch[i]]] = 1;
+    labels_.setElement(i, 0, data.labels[batch[i]]);
   }
   images_.copyFrom(hostImages_);
-  targets_.copyFrom(hostTargets_);
+  rows(targets_).selectRows(identity_, rows(labels_));
   for (const auto& widen : beforeForward_) widen();
 
-  Matrix activations = hidden_.forward(images_.subRowMatrix(0, batch.size()));
-  activations.clip(0, HUGE_VAL);
-  Matrix logits = output_.forward(activations);
-  logSoftmax(logits);
-  return logits;
+  Matrix h = hidden_.forward(rows(images_));
+  h.relu(h);
+  Matrix y = output_.forward(h);
+  y.logSoftmax(y);
+  return y;
 }
 
 double Network::backward(const Dataset& data, std::span<const size_t> batch, double scale) {
   const auto rows = [&](const Matrix& matrix) { return matrix.subRowMatrix(0, batch.size()); };
-  Matrix outGrad = forward(data, batch);
-  const double loss = -outGrad.dot(rows(targets_)) / static_cast<double>(batch.size());
-  outGrad.exp();
-  outGrad.add(outGrad, scale, rows(targets_), -scale);
+  const Matrix y = forward(data, batch);
+  const Matrix h = rows(hidden_.out);
+  const Matrix targets = rows(targets_);
+  const double loss = -y.dot(targets) / static_cast<double>(batch.size());
 
-  const Matrix activations = rows(hidden_.out);
-  Matrix slopes = rows(slopes_);  // ReLU's: 1 where it passed its input on, else 0
-  slopes.copyFrom(activations);
-  slopes.clip(FLT_MIN, HUGE_VAL);
-  slopes.dotDiv(activations, slopes);
-  Matrix hiddenGrad = rows(hiddenGrad_);
-  hiddenGrad.mul(outGrad, output_.weight.value);
-  hiddenGrad.dotMul(slopes);
+  Matrix dy = y;  // y is not needed again
+  dy.exp(y);
+  dy.add(dy, scale, targets, -scale);
+  Matrix dh = rows(hiddenGrad_);
+  dh.mul(dy, output_.weight.value);
+  dh.reluDerivative(h);
 
   // The weights may change from here on, so the pass must have finished reading them.
-  output_.backward(activations, outGrad);
-  hidden_.backward(rows(images_), hiddenGrad);
+  output_.backward(h, dy);
+  hidden_.backward(rows(images_), dh);
   return loss;
 }
 
 double Network::accuracy(const Dataset& data) {
-  size_t right = 0;
+  double right = 0;
   std::vector<size_t> batch;
   for (size_t first = 0; first < data.size(); first += batch.size()) {
     batch.resize(std::min(images_.getHeight(), data.size() - first));
     std::iota(batch.begin(), batch.end(), first);
-    const Matrix scores = forward(data, batch).toCpu();
+    Matrix y = forward(data, batch);
     // An epoch's last step has no loss after it that would show this.
-    if (std::isnan(scores.getSum()))
+    if (std::isnan(y.getMax()))
       throw std::runtime_error("the test loss is not finite; try a lower --rate");
-    for (size_t i = 0; i < batch.size(); ++i) {
-      const float* const row = scores.getData() + i * kClasses;
-      right += std::max_element(row, row + kClasses) - row == data.labels[first + i] ? 1 : 0;
-    }
+    // A right guess has its 1 where the target has.
+    auto guesses = guesses_.subRowMatrix(0, batch.size());
+    guesses.rowArgMax(y);
+    y.selectRows(identity_, guesses);
+    right += y.dot(targets_.subRowMatrix(0, batch.size()));
   }
-  return static_cast<double>(right) / static_cast<double>(data.size());
+  return right / static_cast<double>(data.size());
 }
 
 }  // namespace fashion

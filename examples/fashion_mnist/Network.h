@@ -94,21 +94,19 @@ class Network {
     return grads;
   }
 
-  /// Returns the log-probabilities, one row per image.
+  /// Sets the targets, and returns the log-probabilities, one row per image.
   Matrix forward(const Dataset& data, std::span<const size_t> batch);
-  void logSoftmax(Matrix logits) const;
 
   bool inBackward_;
   Layer hidden_;
   Layer output_;
   gradstep::CpuMatrix hostImages_;
-  gradstep::CpuMatrix hostTargets_;
+  gradstep::CpuMatrixT<int32_t> labels_;
   Matrix images_;
+  Matrix identity_;  ///< row k stands for class k
   Matrix targets_;
   Matrix hiddenGrad_;
-  Matrix slopes_;
-  Matrix exponentials_;
-  Matrix perImage_;
+  gradstep::BaseMatrixT<int32_t> guesses_;
   std::vector<std::function<void()>> beforeForward_;
 };
 

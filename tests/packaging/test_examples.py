@@ -24,6 +24,19 @@ class OwnVectors(unittest.TestCase):
         self.assertIn((SOURCE / "examples/own_vectors.cpp").read_text(), (SOURCE / "README.md").read_text())
 
 
+class Embedding(unittest.TestCase):
+    def test_it_has_pytorchs_losses_on_the_cpu_and_on_the_emulated_gpu(self):
+        expected = (SOURCE / "tests/data/methods.txt").read_text().split("case embedding\nout")[1].split()
+        for program in ("embedding", "embedding_emulated"):
+            result = run(EXAMPLES / program)
+            self.assertEqual(result.returncode, 0, result.stderr)
+            losses = re.findall(r"loss (\S+)", result.stdout)
+            self.assertEqual(len(losses), len(expected))
+            for ours, theirs in zip(losses, expected):
+                self.assertAlmostEqual(float(ours), float(theirs), delta=2e-4)
+            self.assertIn("49 of 49 sums are right", result.stdout)
+
+
 @unittest.skipUnless(DATA.exists(), "dataset-fashion-mnist is not installed")
 class Trainer(unittest.TestCase):
     def setUp(self):
