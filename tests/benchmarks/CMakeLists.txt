@@ -2,8 +2,8 @@ find_package(benchmark REQUIRED)
 find_package(CLI11 REQUIRED)
 
 add_executable(gradstep_benchmarks
-  AlgorithmContests.cpp Contest.cpp LayoutContests.cpp Main.cpp ModelContests.cpp NormContests.cpp
-  RecipeContests.cpp ScalingContests.cpp ThreadContests.cpp UpdateContests.cpp)
+  AlgorithmContests.cpp Contest.cpp LayoutContests.cpp Main.cpp MethodContests.cpp ModelContests.cpp
+  NormContests.cpp RecipeContests.cpp ScalingContests.cpp ThreadContests.cpp UpdateContests.cpp)
 gradstep_warnings(gradstep_benchmarks)
 target_compile_options(gradstep_benchmarks PRIVATE -O3)
 target_link_libraries(gradstep_benchmarks
@@ -12,7 +12,7 @@ set_source_files_properties(Main.cpp PROPERTIES COMPILE_OPTIONS -O0)  # builds f
 
 if(GRADSTEP_TORCH_PREFIX)
   set(prefix ${GRADSTEP_TORCH_PREFIX})
-  target_sources(gradstep_benchmarks PRIVATE TorchPeer.cpp)
+  target_sources(gradstep_benchmarks PRIVATE TorchMethods.cpp TorchPeer.cpp)
   # The first shared BLAS takes the products of both. So ours is static, and libtorch's MKL is first.
   cmake_path(REPLACE_FILENAME GRADSTEP_OPENBLAS libopenblas.a OUTPUT_VARIABLE static_openblas)
   file(GLOB mkl ${prefix}/lib/libmkl_intel_lp64.so.* ${prefix}/lib/libmkl_gnu_thread.so.*

@@ -42,6 +42,7 @@ bool runContests();
 
 void addUpdateContests(const Setting& setting);
 void addNormContests(const Setting& setting);
+void addMethodContests(const Setting& setting);
 void addLayoutContests(const Setting& setting);
 void addModelContests(const Setting& setting);
 void addAlgorithmContests(const Setting& setting);

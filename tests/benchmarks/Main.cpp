@@ -37,6 +37,7 @@ int main(int argc, char** argv) try {
 
   addUpdateContests(setting);
   addNormContests(setting);
+  addMethodContests(setting);
   addLayoutContests(setting);
   addModelContests(setting);
   addAlgorithmContests(setting);

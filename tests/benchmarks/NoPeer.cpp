@@ -10,6 +10,8 @@ void addPeerMixedPrecision(Contest& /*contest*/, const Workload& /*work*/, doubl
                            double /*tolerance*/) {}
 void addPeerFrontEnd(Contest& /*contest*/, const Workload& /*work*/) {}
 void addPeerOnMatrices(Contest& /*contest*/, const Workload& /*work*/, bool /*asShipped*/) {}
+void addPeerMethod(Contest& /*contest*/, const std::string& /*name*/,
+                   const MethodOperands& /*operands*/) {}
 void addPeerSparse(Contest& /*contest*/, const SparseWorkload& /*work*/) {}
 
 }  // namespace gradstep::bench

@@ -1,9 +1,10 @@
 #pragma once
 
+#include "MethodOperands.h"
 #include "Workload.h"
 
-// The peer's contenders: libtorch's in TorchPeer.cpp, or none in NoPeer.cpp. Each works on its own
-// copy of gradstep's data, and afterwards compares results.
+// The peer's contenders: libtorch's in TorchPeer.cpp and TorchMethods.cpp, or none in NoPeer.cpp.
+// Each works on its own copy of gradstep's data, and afterwards compares results.
 namespace gradstep::bench {
 
 /// Returns a line that describes the peer.
@@ -20,6 +21,8 @@ void addPeerMixedPrecision(Contest& contest, const Workload& work, double maxGra
 void addPeerFrontEnd(Contest& contest, const Workload& work);
 /// Muon or Adafactor. `asShipped` adds Muon's iteration in bfloat16, which is slow on most CPUs.
 void addPeerOnMatrices(Contest& contest, const Workload& work, bool asShipped);
+/// The counterpart of one of the matrix's methods.
+void addPeerMethod(Contest& contest, const std::string& name, const MethodOperands& operands);
 void addPeerSparse(Contest& contest, const SparseWorkload& work);
 
 }  // namespace gradstep::bench
