@@ -29,6 +29,21 @@ compile -fsyntax-only <<<"$manual"
 sums=$(sed -n '/^static constexpr size_t kSums/,/^```/p' "$source/docs/own-algorithm.md" | sed '$d')
 compile -fsyntax-only <<<"${manual/'  template <class T>'/"$sums template <class T>"}"
 
+# Every call and functor that the porting page gives for a method of the legacy matrix.
+legacy=$(sed -n "/^## From Paddle's BaseMatrix/,\$p" "$source/docs/porting.md")
+spans() { grep -o '`[^`]*`' | tr -d '`' | sed 's/$/;/'; }
+compile -fsyntax-only <<<"#include <gradstep/gradstep.h>
+using namespace gradstep;
+using M = BaseMatrix;
+void calls(M a, M b, M c, M d, M row, M column, float* data, size_t h, size_t w, size_t k, size_t n,
+           float p, float q, float r) {
+  $(sed "/functor's line/,\$d" <<<"$legacy" | grep '^|' | cut -d '|' -f 3 | spans | grep -v '^mul;')
+  $(sed -n '/^These keep their names/,/^$/p' <<<"$legacy" | spans | sed 's/^/a./')
+}
+void lines(float& a, float& b, float& c, float d, float p, float q, float r) {
+  $(sed -n "/functor's line/,\$p" <<<"$legacy" | grep '^|' | cut -d '|' -f 3 | spans | sed 's/.*/{&}/')
+}"
+
 # refused EDIT MESSAGE...: $code, edited by sed, must fail to compile with each of those messages.
 refused() {
   local output message
@@ -79,6 +94,11 @@ code='#include <gradstep/gradstep.h>
 void scale(gradstep::CpuMatrix a, float by) { a.applyBinary([by](float& x, float y) { x = by * y; }, a); }'
 refused 's/float& x/float x/' "changes nothing"
 refused 's/float& x, float y/auto x, auto y/' "changes nothing"
+refused 's/float y) \(.*\), a)/float\& y) \1, a.asRowVector())/' "cannot write an operand that is broadcast"
+code='#include <gradstep/gradstep.h>
+void count(gradstep::CpuMatrixT<int> n, gradstep::CpuMatrix a) { n.applyRow(gradstep::aggregate::Sum{}, [](float x) { return x > 0; }, a); }'
+refused 's/x > 0/x/' "cannot hold a floating-point total"
+refused 's/(float x)/(float\& x)/' "term must take one element"
 # What is meant must still compile: a state that is only read, a capture of derived settings, and a
 # loop that only looks.
 compile -fsyntax-only <<<"$(sed 's/T& speed) {/const T\& old) { T speed = old;/; s/struct HeavyBall {/struct Base { double x; }; struct HeavyBall : Base {/
