@@ -143,6 +143,11 @@ endif()
 add_test(NAME headers COMMAND
   ${CMAKE_CURRENT_SOURCE_DIR}/packaging/headers.sh ${include_root} ${CMAKE_CXX_COMPILER})
 
+if(GRADSTEP_HAS_CUDA)
+  add_test(NAME device_functors COMMAND
+    ${CMAKE_CURRENT_SOURCE_DIR}/packaging/device_functors.sh ${include_root} ${CMAKE_CUDA_COMPILER})
+endif()
+
 foreach(way installed fetched)
   add_test(NAME consumer_${way} COMMAND
     ${CMAKE_CURRENT_SOURCE_DIR}/packaging/consume.sh ${way} ${PROJECT_BINARY_DIR}

@@ -12,6 +12,7 @@
 
 // Goes before a GRADSTEP_HD template that calls a user's functor. A plain lambda is for the host
 // alone, which nvcc would refuse even though only the host calls that instance.
+// This turns that check off, so a kernel must also name the functor itself.
 #ifdef __CUDACC__
 #define GRADSTEP_CALLS_USER_CODE _Pragma("nv_exec_check_disable")
 #else

@@ -24,8 +24,13 @@ struct Held {
 };
 
 template <class Op, class... Elements>
-GRADSTEP_INLINE void applyHeld(const Op& op, Position position, Held<Elements>... held) {
-  callOp(op, position, held.value...);
+GRADSTEP_INLINE void applyHeld(const Op& op, [[maybe_unused]] Position position,
+                               Held<Elements>... held) {
+  if constexpr (Positional<Op>) {
+    op(position, held.value...);
+  } else {
+    op(held.value...);
+  }
   (held.putBack(), ...);
 }
 

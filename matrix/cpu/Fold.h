@@ -213,7 +213,7 @@ void foldOperands(const Reducer& reducer, const Axis& axis, std::span<const View
     void finish(const Partials& partials, size_t firstSlice) const override {
       for (size_t i = 0; i < partials.count; ++i) {
         *static_cast<Out*>(out.addressOf(firstSlice + i)) =
-            roundTo<Out>(static_cast<const typename Reducer::Total*>(partials.totals)[i]);
+            resultAs<Out>(static_cast<const typename Reducer::Total*>(partials.totals)[i]);
       }
     }
   };

@@ -9,6 +9,16 @@
 // The kernels behind every element-wise method, one-pass update and user functor.
 namespace gradstep::detail::cuda {
 
+/// It is for the device alone, so that nvcc refuses an op that lacks GRADSTEP_HD.
+template <class Op, class... Elements>
+__device__ void callOp(const Op& op, [[maybe_unused]] Position position, Elements&... elements) {
+  if constexpr (Positional<Op>) {
+    op(position, elements...);
+  } else {
+    op(elements...);
+  }
+}
+
 /// Each thread takes `step` elements of a row: a pack, or one element if operands are aliases.
 struct Walk {
   Extent extent;

@@ -150,14 +150,22 @@ struct OperandsJob {
 
   template <class Add, class... Operand>
   __device__ void forEachTerm(const StrandShare& share, const Add& add, Operand... rows) const {
-    for (size_t i = share.first; i < share.end; i += share.hop) {
-      const size_t lanes = atMost(share.end - i, kLanes);
+    using Total = typename Reducer::Total;
+    // The user's functors are named here, in device code, so that nvcc refuses any that lacks
+    // GRADSTEP_HD. Reached only through the reducer, it would be left out without a word.
+    if constexpr (requires { reducer.combiner.combine; })
+      reducer.combiner.combine(Total{}, Total{});
+    const auto term = [&](auto... x) { return Total(reducer.makeTerm(decltype(x)(x)...)); };
+
+    const size_t end = atMost(share.end, extent.height * extent.width);
+    for (size_t i = share.first; i < end; i += share.hop) {
+      const size_t lanes = atMost(end - i, kLanes);
       const size_t row = extent.height > 1 ? i / extent.width : 0;
       Position at{row, i - row * extent.width};
-      typename Reducer::Total terms[kLanes];
+      Total terms[kLanes];
 #pragma unroll
       for (size_t k = 0; k < kLanes; ++k) {
-        terms[k] = reducer.term(*rows.at(at)...);
+        terms[k] = term(*rows.at(at)...);
         // A lane past the end loads the last element again, which spares a branch among the loads.
         at.col += k + 1 < lanes ? 1 : 0;
         at = at.col < extent.width ? at : Position{at.row + 1, 0};
@@ -170,7 +178,7 @@ struct OperandsJob {
   }
 
   __device__ void finish(size_t slice, typename Reducer::Total total) const {
-    *static_cast<Out*>(out.addressOf(slice)) = roundTo<Out>(total);
+    *static_cast<Out*>(out.addressOf(slice)) = resultAs<Out>(total);
   }
 };
 

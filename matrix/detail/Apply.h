@@ -84,9 +84,11 @@ void applyUserOp(std::string_view function, const Op& op, const Matrices&... mat
   using Types = ProbedOperands<Op, ElementOf<Matrices>...>;
   static_assert(std::is_invocable_v<const Op&, ElementOf<Matrices>&...>,
                 "op must be callable, as a const object, on one element of each operand");
-  static_assert(!changesNothing<Op, ElementOf<Matrices>...>(std::index_sequence_for<Matrices...>{}),
-                "op takes copies of all its operands, so it changes nothing: write float& x for "
-                "one that it writes, or const float& x if it only reads");
+  if constexpr (Types::kWritten == std::array<bool, Types::kCount>{}) {
+    static_assert(!losesItsResult<Op, ElementOf<Matrices>...>(),
+                  "op writes none of its operands, so it changes nothing: write float& x for one "
+                  "that it writes, or use fold() to get a number");
+  }
   static_assert(!writesBroadcast<Matrices...>(Types{}),
                 "op cannot write an operand that is broadcast: take that one by value, or use "
                 "applyRow or applyCol");

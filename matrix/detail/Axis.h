@@ -27,6 +27,14 @@ struct Axis {
   GRADSTEP_HD size_t sliceOf(size_t i) const { return i / inner / length * inner + i % inner; }
 };
 
+/// A total as a matrix holds it. A whole number that does not fit becomes the nearest that does.
+template <class Out, class Total>
+GRADSTEP_HD Out resultAs(Total total) {
+  if constexpr (std::is_integral_v<Out>)
+    total = atMost<Total>(atLeast<Total>(total, kBottom<Out>), kTop<Out>);
+  return roundTo<Out>(total);
+}
+
 template <class Reducer>
 concept IgnoresRepeats = Reducer::kIgnoresRepeats;
 

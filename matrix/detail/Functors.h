@@ -86,10 +86,12 @@ constexpr bool takesCopyOf() {
   return ProbeOf<F, Arguments, kAt>::kPlainCopy || ProbeOf<F, Arguments, kAt>::kGenericCopy;
 }
 
-/// Whether an op can reach neither its operands nor anything of its caller's.
-template <class Op, class... Ts, std::size_t... kIndex>
-constexpr bool changesNothing(std::index_sequence<kIndex...> /*all*/) {
-  if constexpr ((takesCopyOf<Op, std::tuple<Ts...>, kIndex>() && ...)) {
+/// Whether an op reaches nothing of its caller's, and seems meant to change its first operand: it
+/// takes a copy of that, or it returns a result.
+template <class Op, class... Ts>
+constexpr bool losesItsResult() {
+  if constexpr (takesCopyOf<Op, std::tuple<Ts...>, 0>() ||
+                !std::is_void_v<std::invoke_result_t<const Op&, Ts&...>>) {
     return HoldsOnlyNumbers<Op>;
   } else {
     return false;

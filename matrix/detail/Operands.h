@@ -109,16 +109,4 @@ bool writesAliases(Operands<Elements...> operands, std::span<const View> views) 
   return false;
 }
 
-/// Calls the op on one element of each operand. The shared core of the CPU and GPU loops.
-GRADSTEP_CALLS_USER_CODE
-template <class Op, class... Elements>
-GRADSTEP_HD GRADSTEP_INLINE void callOp(const Op& op, [[maybe_unused]] Position position,
-                                        Elements&... elements) {
-  if constexpr (Positional<Op>) {
-    op(position, elements...);
-  } else {
-    op(elements...);
-  }
-}
-
 }  // namespace gradstep::detail

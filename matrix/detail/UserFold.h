@@ -40,8 +40,8 @@ struct UserReducer {
 
   GRADSTEP_HD Total identity() const { return Total(combiner.template identity<Total>()); }
   GRADSTEP_HD Total combine(Total a, Total b) const { return Total(combiner(a, b)); }
-  GRADSTEP_CALLS_USER_CODE
-  GRADSTEP_HD Total term(Elements... x) const { return Total(makeTerm(Elements(x)...)); }
+  /// For the CPU. A kernel calls makeTerm itself.
+  Total term(Elements... x) const { return Total(makeTerm(Elements(x)...)); }
 };
 
 template <class Combiner>
@@ -59,6 +59,21 @@ void foldOperands(const Reducer& reducer, const Axis& axis, std::span<const View
                   const View& out);
 }  // namespace cuda
 
+/// Catches the habits of std::accumulate, which go wrong when partial totals are combined.
+template <class Reducer>
+void checkCombiner(std::string_view function, const Reducer& reducer) {
+  const auto differ = [](auto a, auto b) { return a != b && !(isNan(a) && isNan(b)); };
+  const auto start = reducer.identity();
+  if (differ(reducer.combine(start, start), start)) {
+    fail(function, {"the combiner's start is ", start, ", but combined with itself gives ",
+                    reducer.combine(start, start), ": use 0 for a sum, and 1 for a product"});
+  }
+  if (differ(reducer.combine(start, 2), reducer.combine(2, start))) {
+    fail(function, {"the combiner treats its two arguments differently, but either may be a total: "
+                    "move the work on one element into the term"});
+  }
+}
+
 /// `out` holds elements of type Out. For a whole matrix it is one number on the host.
 template <class Compiler, class Out, class Combiner, class Term, class... Matrices>
 void applyUserFold(std::string_view function, Slices slices, const View& out,
@@ -68,11 +83,7 @@ void applyUserFold(std::string_view function, Slices slices, const View& out,
                 "a matrix of whole numbers cannot hold a floating-point total: make the term and "
                 "the combiner return whole numbers");
   const Reducer reducer{combiner, term};
-  const auto start = reducer.identity();
-  if (reducer.combine(start, start) != start) {
-    fail(function, {"the combiner's start is ", start, ", but combined with itself gives ",
-                    reducer.combine(start, start), ": use 0 for a sum, and 1 for a product"});
-  }
+  checkCombiner(function, reducer);
   const UserOperands<sizeof...(Matrices)> operands(slices == Slices::kWhole ? 0 : 1, matrices...);
   const Axis axis = checkFold(function, slices, out, operands.arguments);
   const Device device = operands.views.front().device;

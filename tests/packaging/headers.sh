@@ -94,6 +94,8 @@ code='#include <gradstep/gradstep.h>
 void scale(gradstep::CpuMatrix a, float by) { a.applyBinary([by](float& x, float y) { x = by * y; }, a); }'
 refused 's/float& x/float x/' "changes nothing"
 refused 's/float& x, float y/auto x, auto y/' "changes nothing"
+refused 's/float& x, float y/float x, const float\& y/' "changes nothing"
+refused 's/\[by\].*}, a)/std::plus{}, a)/' "changes nothing"
 refused 's/float y) \(.*\), a)/float\& y) \1, a.asRowVector())/' "cannot write an operand that is broadcast"
 code='#include <gradstep/gradstep.h>
 void count(gradstep::CpuMatrixT<int> n, gradstep::CpuMatrix a) { n.applyRow(gradstep::aggregate::Sum{}, [](float x) { return x > 0; }, a); }'

@@ -35,6 +35,17 @@ struct IsPositive {
   GRADSTEP_HD bool operator()(double x) const { return x > 0; }
 };
 
+/// As one might write for std::accumulate.
+struct AddSquare {
+  static constexpr bool kRunsOnGpu = true;
+  GRADSTEP_HD double operator()(double sum, double x) const { return sum + x * x; }
+};
+
+struct LargerNumber {
+  static constexpr bool kRunsOnGpu = true;
+  GRADSTEP_HD double operator()(double a, double b) const { return fmax(a, b); }
+};
+
 struct Times {
   static constexpr bool kRunsOnGpu = true;
   GRADSTEP_HD double operator()(double a, double b) const { return a * b; }
@@ -43,8 +54,8 @@ struct Times {
 /// Rows shorter than a vector, rows across the end of a buffer, and enough rows for several
 /// threads.
 inline std::vector<detail::Extent> awkwardShapes() {
-  return {{0, 3},  {3, 0},   {1, 1},    {1, 9},    {9, 1},     {5, 8},
-          {7, 33}, {700, 3}, {2500, 1}, {3, 2500}, {1, 40001}, {130, 300}};
+  return {{0, 3},   {3, 0},    {1, 1},    {1, 9},     {9, 1},    {5, 8},    {7, 33},
+          {700, 3}, {2500, 1}, {3, 2500}, {1, 40001}, {128, 10}, {130, 300}};
 }
 
 /// Small whole numbers, whose sums are exact in any order.
@@ -117,6 +128,8 @@ void checkCombiners() {
   column.applyRow(aggregate::Max{}, Itself{}, m);
   EXPECT_TRUE(equals(column, {3, kNaN}));
 
+  EXPECT_EQ(m.fold(aggregate::By{kNaN, LargerNumber{}}, Itself{}), 3);
+
   // Whole numbers stay exact, and sums of floats are taken in double.
   constexpr int64_t kBig = int64_t{1} << 60;
   const auto whole = rowsOf({-kBig, -kBig - 1, -kBig - 2}, P::device());
@@ -127,6 +140,8 @@ void checkCombiners() {
   counts.applyCol(aggregate::Sum{}, IsPositive{}, m);
   EXPECT_EQ(counts.getElement(0, 0), 2);
   EXPECT_EQ(counts.getElement(0, 1), 0);
+  counts.applyCol(aggregate::Max{}, Itself{}, whole);
+  EXPECT_EQ(counts.getElement(0, 0), INT32_MIN);
 }
 
 template <class P>
@@ -148,6 +163,7 @@ void checkTemplateRefusals() {
         column.applyRow(aggregate::By{2, Times{}}, Itself{}, m);
       },
       {"applyRow", "start is 2", "gives 4"}));
+  EXPECT_TRUE(refuses([&] { m.fold(aggregate::By{0, AddSquare{}}, Itself{}); }, {"into the term"}));
   EXPECT_TRUE(equals(m, Values(4, 1)));
   EXPECT_TRUE(equals(column, {7, 7}));
 }
