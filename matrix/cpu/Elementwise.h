@@ -138,10 +138,22 @@ void forEachRun(Operands<Elements...> /*operands*/, std::span<const View> views,
   (std::index_sequence_for<Elements...>{});
 }
 
+/// An op with this tag has enough arithmetic that streamRun() serves it better. Others lose by it.
+template <class Op>
+concept Prefetching = requires {
+  typename Op::NeedsPrefetch;
+};
+
 template <class Op, class Types>
 void apply(const Op& op, Types operands, std::span<const View> views, Subnormals subnormals) {
   forEachRun(operands, views, Positional<Op>, subnormals,
-             [&op](Position at, size_t count, auto*... data) { applyRun(op, at, count, data...); });
+             [&op]([[maybe_unused]] Position at, size_t count, auto*... data) {
+               if constexpr (Prefetching<Op>) {
+                 streamRun(op, count, kStreamingLead, data...);
+               } else {
+                 applyRun(op, at, count, data...);
+               }
+             });
 }
 
 /// The slow form for writesAliases().

@@ -39,10 +39,15 @@ struct Lanes {
   }
 };
 
+struct NoPrefetch {
+  void operator()(size_t /*i*/) const {}
+};
+
 /// Combines termAt(0) to termAt(count - 1), and may ask for a term twice. It is for the inside of
-/// vectorised(). The order depends on `count` alone.
-template <class Reducer, class TermAt>
-GRADSTEP_INLINE auto foldTerms(const Reducer& reducer, size_t count, const TermAt& termAt) {
+/// vectorised(). The order depends on `count` alone. It calls prefetch(i) for every 16th term.
+template <class Reducer, class TermAt, class Prefetch = NoPrefetch>
+GRADSTEP_INLINE auto foldTerms(const Reducer& reducer, size_t count, const TermAt& termAt,
+                               const Prefetch& prefetch = {}) {
   using Total = typename Reducer::Total;
   constexpr size_t kMany = 32;  // enough vectors to hide the latency of combining
   constexpr size_t kFew = 8;
@@ -55,8 +60,11 @@ GRADSTEP_INLINE auto foldTerms(const Reducer& reducer, size_t count, const TermA
   size_t i = 0;
   if (count >= kMany) {
     Lanes<Reducer, kMany> many(reducer);
-    for (; i + kMany <= count; i += kMany)
+    for (; i + kMany <= count; i += kMany) {
+      prefetch(i);
+      prefetch(i + 16);
       many.add(reducer, [&](size_t k) { return termAt(i + k); });
+    }
     many.template merge<kFew>(reducer);
     few.add(reducer, [&](size_t k) { return many.totals[k]; });
   }
@@ -109,7 +117,10 @@ class LoopsOf : public FoldLoops {
         for (size_t run = 0; run < partials.count; ++run) {
           const Scale scale = scaleAt(partials.scales, run);
           const auto termAt = [&](size_t i) { return line.term(reducer, scale, run * length + i); };
-          totals[run] = reducer.combine(totals[run], foldTerms(reducer, length, termAt));
+          const auto prefetch = [&](size_t i) {
+            line.prefetch(run * length + i + kStreamingLead / sizeof(float));
+          };
+          totals[run] = reducer.combine(totals[run], foldTerms(reducer, length, termAt, prefetch));
         }
       });
     });

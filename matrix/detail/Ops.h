@@ -71,6 +71,7 @@ struct Multiply {
 
 template <class T>
 struct Divide {
+  using NeedsPrefetch = void;
   GRADSTEP_HD void operator()(T& a, T b, T c) const { a = b / c; }
 };
 
@@ -119,6 +120,7 @@ struct Clip {
 /// b^p where |p| is 0.5, 1, 2 or 3. It needs no logarithm.
 template <class T>
 struct LowPower {
+  using NeedsPrefetch = void;
   Choice<T> root;
   Choice<T> inverse;
   Choice<T> second;
@@ -160,6 +162,7 @@ struct Power {
 
 template <class T>
 struct Sigmoid {
+  using NeedsPrefetch = void;
   GRADSTEP_HD void operator()(T& a, T b) const {
     const T small = Exponential<T>(-std::fabs(b)).value();
     a = (b < 0 ? small : 1) / (1 + small);
@@ -168,6 +171,7 @@ struct Sigmoid {
 
 template <class T>
 struct Tanh {
+  using NeedsPrefetch = void;
   GRADSTEP_HD void operator()(T& a, T b) const {
     const T fall = Exponential<T>(-2 * std::fabs(b)).minusOne();
     a = std::copysign(fall / (2 + fall), b);
