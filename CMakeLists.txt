@@ -33,14 +33,15 @@ file(GLOB_RECURSE optimizer_sources optimizers/*.cpp optimizers/*.cu)
 set_property(SOURCE ${optimizer_sources} PROPERTY COMPILE_OPTIONS ${never_fuse})
 set_property(SOURCE ${rule_kernels} APPEND PROPERTY COMPILE_OPTIONS ${flush_on_gpu})
 
-# No step spends its time in the last two.
+# No step spends its time in the first two.
 set(briefly $<$<NOT:$<CONFIG:Debug>>:-O1>)
+gradstep_join(host_sources Checkpoint.cpp
+  "/(optimizers/checkpoint/[^/]*|utils/detail/(Checksum|File|Json).cpp)$" ${never_fuse} ${briefly})
+gradstep_join(host_sources Model.cpp
+  "/optimizers/((model|sharding)/[^/]*|algorithm/Declaration.cpp|[^U/][^/]*)$" ${never_fuse} ${briefly})
 gradstep_join(host_sources Matrix.cpp "/(utils(/detail)?|matrix(/detail)?)/[^/]*$")
 gradstep_join(host_sources MatrixCpu.cpp "/matrix/cpu/[^/]*$")
 gradstep_join(host_sources Step.cpp "/optimizers/((cpu|step|storage)/[^/]*|Updates.cpp)$" ${never_fuse})
-gradstep_join(host_sources Model.cpp
-  "/optimizers/((model|sharding)/[^/]*|algorithm/Declaration.cpp|[^U/][^/]*)$" ${never_fuse} ${briefly})
-gradstep_join(host_sources Checkpoint.cpp "/optimizers/checkpoint/[^/]*$" ${never_fuse} ${briefly})
 
 # Everything but the GPU back end. The tests link it to an emulated GPU as well.
 add_library(gradstep_host OBJECT ${host_sources})

@@ -70,7 +70,7 @@ struct RowBlock {
           return kCounting[i] +
                  ((int{value == target} | int{isNan(value)}) != 0 ? 0 : int{kStretch});
         };
-        const auto first = size_t(foldTerms(reducers::Extreme<int, false>{},
+        const auto first = size_t(foldTerms(reducers::Keeping<int, aggregate::Min>{},
                                             atMost(width - start, kStretch), columnIfFound));
         if (first < kStretch) return start + first;
       }

@@ -59,7 +59,7 @@ struct RowThread {
 
   template <class ValueAt, class T>
   __device__ auto find(const ValueAt& valueAt, PerRow<T> wanted) const {
-    return fold(reducers::Extreme<size_t, false>{}, [&](size_t r, size_t col) {
+    return fold(reducers::Keeping<size_t, aggregate::Min>{}, [&](size_t r, size_t col) {
       const T value = valueAt(r, col);
       return value == wanted[r] || isNan(value) ? col : width;
     });

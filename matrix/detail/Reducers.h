@@ -63,25 +63,34 @@ struct Ties : Adding {
   GRADSTEP_HD static double term(T x, T scale) { return std::fabs(x) == scale ? T{1} : T{0}; }
 };
 
-/// The largest or the smallest element. A NaN wins either.
-template <class T, bool kIsMax>
-struct Extreme {
+/// Combines terms by aggregate::Max or aggregate::Min.
+template <class T, class Combiner>
+struct Keeping {
   using Total = T;
   static constexpr bool kScaled = false;
   static constexpr bool kIgnoresRepeats = true;
 
-  GRADSTEP_HD static T identity() { return kIsMax ? kBottom<T> : kTop<T>; }
-  GRADSTEP_HD static T term(T x) { return x; }
-  GRADSTEP_HD static T combine(T a, T b) {
-    return kIsMax ? aggregate::Max{}(a, b) : aggregate::Min{}(a, b);
-  }
-  GRADSTEP_HD static double finish(T total, double /*scale*/) { return total; }
+  GRADSTEP_HD static T identity() { return Combiner::template identity<T>(); }
+  GRADSTEP_HD static T combine(T a, T b) { return Combiner{}(a, b); }
 };
 
-template <class T, bool kIsMax>
-struct ExtremeMagnitude : Extreme<T, kIsMax> {
-  GRADSTEP_HD static T identity() { return kIsMax ? T{0} : kTop<T>; }
-  GRADSTEP_HD static T term(T x) { return std::fabs(x); }
+/// The largest element, or with a direction of -1 the smallest. One loop serves both.
+template <class T>
+struct Extreme : Keeping<T, aggregate::Max> {
+  T direction;
+
+  explicit Extreme(bool largest) : direction(largest ? 1 : -1) {}
+
+  GRADSTEP_HD T term(T x) const { return direction * x; }
+  GRADSTEP_HD double finish(T total, double /*scale*/) const { return direction * total; }
+};
+
+template <class T>
+struct ExtremeMagnitude : Extreme<T> {
+  using Extreme<T>::Extreme;
+
+  GRADSTEP_HD T identity() const { return this->direction > 0 ? 0 : kBottom<T>; }
+  GRADSTEP_HD T term(T x) const { return this->direction * std::fabs(x); }
 };
 
 /// The p-norm from the sum of (|x| / scale)^p. The scale is the slice's largest magnitude, or its
@@ -184,10 +193,10 @@ void visitReducer(const Reduction& reduction, const Visitor& visitor) {
     case Fold::kAbsSum: return visitor(reducers::AbsSum<T>{});
     case Fold::kNonZeros: return visitor(reducers::NonZeros<T>{});
     case Fold::kTies: return visitor(reducers::Ties<T>{});
-    case Fold::kMax: return visitor(reducers::Extreme<T, true>{});
-    case Fold::kMin: return visitor(reducers::Extreme<T, false>{});
-    case Fold::kLargestMagnitude: return visitor(reducers::ExtremeMagnitude<T, true>{});
-    case Fold::kSmallestMagnitude: return visitor(reducers::ExtremeMagnitude<T, false>{});
+    case Fold::kMax: return visitor(reducers::Extreme<T>(true));
+    case Fold::kMin: return visitor(reducers::Extreme<T>(false));
+    case Fold::kLargestMagnitude: return visitor(reducers::ExtremeMagnitude<T>(true));
+    case Fold::kSmallestMagnitude: return visitor(reducers::ExtremeMagnitude<T>(false));
     case Fold::kSquares: return visitor(reducers::Squares<T>{});
     case Fold::kLowPowers:
     case Fold::kHalfPowers:

@@ -37,7 +37,8 @@ GRADSTEP_HD GRADSTEP_INLINE void fill(const Rows& rows, Table<T> out, const Valu
 template <class Rows, class Stored>
 GRADSTEP_HD GRADSTEP_INLINE auto largestOf(const Rows& rows, Table<const Stored> x) {
   using T = std::conditional_t<Real<Stored>, Stored, float>;
-  return rows.fold(reducers::Extreme<T, true>{}, [&](size_t r, size_t c) { return T(x[r][c]); });
+  return rows.fold(reducers::Keeping<T, aggregate::Max>{},
+                   [&](size_t r, size_t c) { return T(x[r][c]); });
 }
 
 /// A row's largest logit is subtracted from all of them, so that no exponential overflows.
