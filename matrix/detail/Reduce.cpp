@@ -1,5 +1,7 @@
 #include "gradstep/matrix/detail/Reduce.h"
 
+#include "gradstep/utils/detail/Memory.h"
+
 namespace gradstep::detail {
 
 Axis checkFold(std::string_view function, Slices slices, const View& out,
