@@ -1,5 +1,8 @@
 #pragma once
 
+/// @file
+/// The types that matrix elements may have.
+
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -9,31 +12,33 @@
 
 namespace gradstep {
 
-/// The types that arithmetic is done in.
+/// The types that arithmetic is done in: float and double.
 template <class T>
 concept Real = std::same_as<T, float> || std::same_as<T, double>;
 
-/// The types that numbers are stored in.
+/// The floating-point element types: float, double, bfloat16 and float16.
 template <class T>
 concept Floating = Real<T> || std::same_as<T, bfloat16> || std::same_as<T, float16>;
 
-/// The types of row indices.
+/// The types of row indices: int32_t and int64_t.
 template <class T>
 concept RowIndex = std::same_as<T, int32_t> || std::same_as<T, int64_t>;
 
-/// The types of whole numbers. The two narrow ones hold the parts of compact state.
+/// The integer element types. int32_t and int64_t hold indices. uint8_t holds the codes of 8-bit
+/// optimizer state, and int16_t its scales and the low bits of master weights.
 template <class T>
 concept Whole = RowIndex<T> || std::same_as<T, int16_t> || std::same_as<T, uint8_t>;
 
+/// A matrix's element type, as a run-time value.
 enum class ElementType : uint8_t {
-  kFloat,
-  kDouble,
-  kBfloat16,
-  kFloat16,
-  kInt32,
-  kInt64,
-  kInt16,
-  kUint8
+  kFloat,     ///< float
+  kDouble,    ///< double
+  kBfloat16,  ///< gradstep::bfloat16
+  kFloat16,   ///< gradstep::float16
+  kInt32,     ///< int32_t
+  kInt64,     ///< int64_t
+  kInt16,     ///< int16_t
+  kUint8      ///< uint8_t
 };
 
 namespace detail {

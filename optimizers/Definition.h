@@ -8,7 +8,19 @@
 #include "gradstep/optimizers/Algorithm.h"
 #include "gradstep/utils/detail/Domain.h"
 
-// The words in which an algorithm is defined. docs/own-algorithm.md shows how.
+/// @file
+/// The types and helpers with which an algorithm is defined. Start at gradstep::DefinitionBase;
+/// docs/own-algorithm.md is the tutorial.
+///
+/// This header also declares, in namespace gradstep:
+/// - `Domain{low, high, "description"}`, the closed range of values that a setting may take. The
+///   predefined ones are `kFinite`, `kNonNegative`, `kPositive`, `kAtLeastOne`, `kFraction` for
+///   [0, 1) and `kUnitInterval` for [0, 1].
+/// - `atLeast(x, bound)`, which is max(x, bound), and NaN if x is NaN.
+/// - `larger(a, b)`, which is max(a, b), and NaN if either is NaN.
+/// - `divideOrZero(a, b)`, which is a / b, but 0 if b is 0 and a is finite.
+/// - `sign(x)`, which is -1, 0 or 1, and NaN if x is NaN.
+
 namespace gradstep {
 
 // The values that a setting may take.
@@ -20,27 +32,39 @@ using detail::kNonNegative;
 using detail::kPositive;
 using detail::kUnitInterval;
 
-/// What Optimizer's own calls and options may do to a setting.
+/// Marks a setting that Optimizer treats specially.
 enum class Role {
+  /// An ordinary setting.
   kNone,
-  kRate,      ///< setLearningRate sets it, and it reaches the rule as StepContext::rate
-  kDecay,     ///< a parameter's weightDecay replaces it, and it arrives as StepContext::decay
-  kMaximize,  ///< a flag, under which the gradient arrives negated
-  kOfModel,   ///< modelFactor() reads it, so all groups of the algorithm must agree on it
+  /// The learning rate. Optimizer::setLearningRate() sets it, and the rule gets it as
+  /// StepContext::rate. Exactly one setting has this role.
+  kRate,
+  /// The weight decay. ParameterOptions::weightDecay overrides it, and the rule gets it as
+  /// StepContext::decay.
+  kDecay,
+  /// A bool. While it is true, the rule gets the negated gradient.
+  kMaximize,
+  /// A setting that `modelFactor` reads, so all groups with this algorithm must give it the same
+  /// value.
+  kOfModel,
 };
 
-/// A field of the settings, by the name that messages and checkpoints give it. For one that no
-/// pointer to a member can reach, such as an element of an array, give a function that finds it.
+/// Describes one field of the settings struct S.
 template <class S>
 struct Setting {
+  /// The setting's name in error messages, checkpoints and Algorithm::get().
   std::string_view name;
+  /// A pointer to the field. Where there can be none, as for an element of an array, give a
+  /// function that returns a reference to it.
   std::variant<double S::*, float S::*, int32_t S::*, int64_t S::*, bool S::*, double& (*)(S&)>
       member;
+  /// The values that the setting may take.
   Domain domain = kFinite;
+  /// Whether the setting is the learning rate, the weight decay or otherwise special.
   Role role = Role::kNone;
 };
 
-/// Two lists of settings or of states as one.
+/// Concatenates two arrays of Setting or of State.
 template <class First, class Second>
 constexpr auto joined(const First& first, const Second& second) {
   using Item = std::remove_cvref_t<decltype(first[0])>;
@@ -51,90 +75,127 @@ constexpr auto joined(const First& first, const Second& second) {
   return all;
 }
 
-/// What a state has one number for. The rule is given state per element, factor() state per tensor,
-/// and modelFactor() that of the model, which all of the algorithm's tensors share. State per row
-/// or column goes to transform() if there is one, and otherwise to the rule's advance() and
-/// ofRow().
-enum class Per { kElement, kRow, kColumn, kTensor, kModel };
+/// How many numbers a state holds, and so which function of the Definition receives it.
+enum class Per {
+  /// One per element, passed to the rule.
+  kElement,
+  /// One per row, passed to `transform` if there is one, and otherwise to the rule's `advance` and
+  /// `ofRow`.
+  kRow,
+  /// One per column, passed to `transform` if there is one, and otherwise to the rule's `advance`.
+  kColumn,
+  /// One per tensor, passed to `factor`.
+  kTensor,
+  /// One double that all of the algorithm's tensors share, passed to `modelFactor`.
+  kModel
+};
 
-/// How many states there may be of each extent, and how many sums.
+/// The most states that an algorithm may have per element, per row or column, per tensor, or per
+/// model.
 inline constexpr size_t kMostStates = 4;
+/// The largest value of DefinitionBase::kSums.
 inline constexpr size_t kMostSums = 4;
 
+/// Describes one optimizer state, such as Adam's first moment.
 struct State {
+  /// The state's name in Optimizer::state() and in checkpoints.
   std::string_view name;
+  /// Whether the state has a number per element, row, column, tensor or model.
   Per per = Per::kElement;
-  /// Whether it is never below 0, so that its storage needs no sign.
+  /// Whether the state is never negative, so that 8-bit storage needs no sign bit.
   bool nonNegative = false;
+  /// The initial value.
   double start = 0;
-  /// A setting without which, at 0 or false, this state per element is not kept. The rule then sees
-  /// 0.
+  /// The name of a setting that enables this per-element state. Until that setting is non-zero or
+  /// true, the state is not allocated and the rule sees 0.
   std::string_view onlyWith{};
-  /// Whether sparse tables are refused while `onlyWith` is on.
+  /// Whether sparse tables are rejected while the `onlyWith` setting is on.
   bool denseOnly = false;
-  /// Whether it stays float whatever the storage. State per tensor is then double, as the
-  /// model's always is.
+  /// Whether the state stays float under every StateStorage. Per-tensor state is then double, as
+  /// per-model state always is.
   bool wide = false;
-  /// A setting that takes the place of `start`.
+  /// The name of a setting that gives the initial value, in place of `start`.
   std::string_view startFrom{};
-  /// Whether 8 bits are too coarse for it, so that StateStorage::k8Bit gives it bfloat16.
+  /// Whether the state needs more than 8 bits, so that StateStorage::k8Bit stores it as bfloat16.
   bool fine = false;
-  /// Another state. While that is kept, this one is `fine` too.
+  /// The name of another state. While that one is allocated, this one is treated as `fine`.
   std::string_view fineBeside{};
-  /// Its key in a PyTorch optimizer's state, if that is not `name`.
+  /// The state's key in a PyTorch optimizer's state, if that differs from `name`.
   std::string_view torchName{};
 };
 
-/// The 2-norms of a tensor that factor() may ask for, joined by |.
+/// A bit mask of the per-tensor 2-norms that an algorithm's `factor` needs.
 using NormSet = unsigned;
+/// Requests TensorNorms::gradient.
 inline constexpr NormSet kGradientNorm = 1;
+/// Requests TensorNorms::value.
 inline constexpr NormSet kValueNorm = 2;
-/// Of what the rule's direction() returns.
+/// Requests TensorNorms::direction.
 inline constexpr NormSet kDirectionNorm = 4;
 
-/// One element's term of each of the algorithm's sums, as in Terms{g * w, T{1}}.
+/// One element's contribution to each of the algorithm's sums, as in `Terms{g * w, T{1}}`.
 template <class T, size_t kCount>
 struct Terms {
+  /// One term for each sum.
   T of[kCount];
 };
+/// Deduces the type and the number of terms.
 template <class T, class... More>
 Terms(T, More...) -> Terms<T, 1 + sizeof...(More)>;
 
-/// Those terms, added up over a tensor or over the model.
+/// The elements' Terms, added up over a tensor or over the model.
 struct Sums {
+  /// The sums, in the order of the terms.
   double of[kMostSums];
 
+  /// Returns the sum at `index`.
   GRADSTEP_HD double operator[](size_t index) const { return of[index]; }
+  /// Adds each of `other`'s sums to the corresponding sum here.
   GRADSTEP_HD void add(const Sums& other) {
     for (size_t k = 0; k < kMostSums; ++k) of[k] += other[k];
   }
 };
 
-/// A norm that kNorms does not ask for is NaN, as are sums that were not taken.
+/// The norms and sums of one tensor, as `factor` receives them. A norm that DefinitionBase::kNorms
+/// does not request is NaN, as are sums that were not computed.
 struct TensorNorms {
-  double gradient;  ///< unscaled and clipped, as the rule sees it
+  /// The 2-norm of the gradient as the rule sees it, after unscaling and clipping.
+  double gradient;
+  /// The 2-norm of the weights.
   double value;
+  /// The 2-norm of what the rule's `direction` returns.
   double direction;
-  /// Divide a norm by this to have a root mean square.
+  /// The square root of `count`. Divide a norm by it to get a root mean square.
   double rootOfCount;
-  /// Of its elements, over all processes.
+  /// The number of elements in the tensor, over all processes.
   double count;
+  /// The sums of the tensor's Terms.
   Sums sums;
 };
 
-/// The numbers that vary from step to step, tensor to tensor, or row to row.
+/// The inputs of a rule that vary from step to step, tensor to tensor, or row to row.
 struct StepContext {
-  double rate = 0;        ///< the learning rate, with the schedule and rateScale applied
-  double decay = 0;       ///< the tensor's weight decay
-  int64_t step = 1;       ///< the tensor's own count, this step included
-  double factor = 0;      ///< what factor(), or else modelFactor(), returned; NaN without both
-  int64_t idleSteps = 0;  ///< steps since the last one that touched this row
+  /// The learning rate, with the schedule and ParameterOptions::rateScale applied.
+  double rate = 0;
+  /// The tensor's weight decay.
+  double decay = 0;
+  /// The tensor's own step count, which is 1 in its first step.
+  int64_t step = 1;
+  /// The result of the Definition's `factor`, or else of its `modelFactor`. NaN if it has neither.
+  double factor = 0;
+  /// For a row of a sparse table whose idle steps are tracked, how many steps it has missed since
+  /// its last update.
+  int64_t idleSteps = 0;
+  /// Whether this is the tensor's first step or, under SparseRows::kTracked, the row's first.
   bool firstTime = false;
+  /// The tensor's ParameterOptions::trustRatio.
   bool trustRatio = true;
-  /// The model's state, in the order declared. terms() sees it before modelFactor() has run.
+  /// The per-model states, in the order declared. `terms` sees them as they were before this step's
+  /// `modelFactor`.
   double model[kMostStates]{};
 
-  /// 1 - beta^step, by repeated squaring. Working on the difference from 1 keeps its digits.
+  /// Returns the bias correction 1 - beta^step. It uses repeated squaring on the difference from 1,
+  /// which avoids cancellation when beta is near 1.
   GRADSTEP_HD double correction(double beta) const {
     double result = 0;
     double ofPower = 1 - beta;  // 1 - beta^(2^k), for bit k of the step
@@ -145,90 +206,109 @@ struct StepContext {
     return result;
   }
 
+  /// Compares all fields.
   friend bool operator==(const StepContext&, const StepContext&) = default;
 };
 
-/// What transform() works on, on the tensor's device. It must not throw, or touch other matrices.
+/// The matrices that an algorithm's `transform` works on, all on the tensor's device. `transform`
+/// must not throw, or write any other matrix.
 template <Real T>
 struct WholeMatrix {
-  /// A matrix of height x width, or `count` such one under another. The opening rule has written
-  /// it, and the rule will read it.
+  /// The workspace: `count` matrices of height x width, one below another. The `opening` functor
+  /// has filled it, and the rule reads it after `transform`.
   BaseMatrixT<T> work;
-  /// One row of scratchFor(height, width) elements for each matrix, with anything in them.
+  /// Uninitialised memory: one row of `scratchFor(height, width)` elements for each matrix.
   BaseMatrixT<T> scratch;
-  /// The state per row, as count * height x 1, and per column, as count x width, in the order
-  /// declared.
+  /// The per-row and per-column states, in the order declared. Per-row state is (count * height) x
+  /// 1, and per-column state is count x width.
   std::array<BaseMatrixT<T>, kMostStates> lines;
-  /// 1, unless under kStacks.
+  /// The number of matrices in `work`. It is 1 unless DefinitionBase::kStacks is true.
   size_t count = 1;
 };
 
-/// What a Definition need not say. It must give kName, kSettings and
-///   rule<T>(settings, context), which makes the functor that updates one element;
-///   factor(settings, context, norms, state per tensor...), if it has norms or such state;
-///   terms<T>(settings, context), which makes the functor that gives one element's Terms, and
-///   factor() or modelFactor(settings, sums, state of the model...), under kSums;
-///   opening<T>(settings, context) and transform<T>(settings, WholeMatrix<T>), under kWholeMatrix;
-///   evalWeight(settings), under kEvalState.
+/// The base class of every Definition, with defaults for its optional members.
+///
+/// A Definition must declare `kName`, `kSettings` (an array of Setting), and `rule<T>(settings,
+/// context)`, which returns the functor that updates one element. It may also need:
+/// - `factor(settings, context, norms, per-tensor state...)`, if it has norms or per-tensor state;
+/// - `terms<T>(settings, context)`, which returns the functor that computes one element's Terms,
+/// and either `factor` or `modelFactor(settings, sums, per-model state...)`, if kSums is not 0;
+/// - `opening<T>(settings, context)` and `transform<T>(settings, WholeMatrix<T>)`, if kWholeMatrix
+/// is true;
+/// - `evalWeight(settings)`, if kEvalState is set.
 struct DefinitionBase {
+  /// The algorithm's states. The rule takes those per element after the gradient, in this order.
   static constexpr std::array<State, 0> kStates{};
+  /// The norms that `factor` needs.
   static constexpr NormSet kNorms = 0;
-  /// How many sums it takes of its own terms.
+  /// How many numbers the `terms` functor returns for each element.
   static constexpr size_t kSums = 0;
-  /// A setting without which, at 0 or false, they are not taken. If factor() has nothing else to go
-  /// by, it then does not run, and the factor is 0.
+  /// The name of a setting that enables the sums. While it is 0 or false they are not computed. If
+  /// `factor` has no other inputs it then does not run, and StepContext::factor is 0.
   static constexpr std::string_view kSumsOnlyWith{};
+  /// How the algorithm treats the idle rows of sparse tables.
   static constexpr SparseRows kSparse = SparseRows::kRefused;
-  /// Both of its functors then take an element of WholeMatrix::work as their last operand.
+  /// Whether the algorithm transforms each matrix as a whole, as Muon does. The functors from
+  /// `opening` and `rule` then take an element of WholeMatrix::work as their last operand.
   static constexpr bool kWholeMatrix = false;
-  /// Whether transform() can take several matrices of one shape at once.
-  /// Those that have no gradient in a step may hold anything.
+  /// Whether `transform` accepts several matrices of one shape at once. In such a stack, a matrix
+  /// that has no gradient in this step may hold arbitrary values.
   static constexpr bool kStacks = false;
+  /// Returns how many elements of WholeMatrix::scratch `transform` needs for one matrix.
   static size_t scratchFor(size_t /*height*/, size_t /*width*/) { return 0; }
-  /// A state per element. Optimizer::eval() adds evalWeight() times this to the weights.
+  /// The name of a per-element state that is State::wide. Optimizer::eval() adds
+  /// `evalWeight(settings)` times that state to the weights.
   static constexpr std::string_view kEvalState{};
-  /// Why settings that are each in their domain do not go together; empty if they do.
+  /// Returns a message if settings that are each in range contradict each other, and otherwise an
+  /// empty string.
   static std::string_view conflictIn(const auto& /*settings*/) { return {}; }
 };
 
-// Parts for rules.
+// Helpers for writing rules. The comment at the top of this file describes these four.
 
 using detail::atLeast;
 using detail::divideOrZero;
 using detail::larger;
 using detail::sign;
 
-/// The type of a functor's parameter for an operand that it has no use for. A dense step then does
-/// not read that operand from memory.
+/// The parameter type for an operand that a functor ignores. A dense step then does not load that
+/// operand from memory.
 struct Unused {
+  /// Makes a placeholder.
   Unused() = default;
+  /// Accepts any operand, and discards it.
   template <class T>
   GRADSTEP_HD Unused(const T& /*operand*/) {}
 };
 
-/// mean = keep * mean + take * x. Both weights are formed in double, then rounded.
+/// An exponential moving average, mean = keep * mean + take * x. Both weights are computed in
+/// double, and then rounded to T.
 template <class T>
 struct RunningMean {
-  T keep;
-  T take;
+  T keep;  ///< The weight of the old mean.
+  T take;  ///< The weight of the new sample.
 
+  /// Takes both weights, which need not add up to 1.
   GRADSTEP_HD constexpr RunningMean(double keepOld, double takeNew)
       : keep(T(keepOld)), take(T(takeNew)) {}
+  /// Uses the weights beta and 1 - beta.
   GRADSTEP_HD constexpr explicit RunningMean(double beta) : RunningMean(beta, 1 - beta) {}
 
+  /// Returns the mean updated with the sample x.
   GRADSTEP_HD T operator()(T mean, T x) const { return keep * mean + take * x; }
-  /// The mean of x squared. The weight comes first, since x * x may overflow though the mean does
-  /// not.
+  /// Returns the mean updated with the sample x * x. It multiplies by the weight first, since x * x
+  /// may overflow where the mean does not.
   GRADSTEP_HD T ofSquare(T mean, T x) const { return keep * mean + take * x * x; }
 };
 
-/// A factor that is a ratio of norms, in two parts, since it may lie outside T's range though its
-/// products do not. It is never infinite, so it takes 0 to 0.
+/// A multiplier that may lie outside T's range, such as a ratio of norms, kept as two factors that
+/// are in range. It is never infinite, so it maps 0 to 0.
 template <class T>
 struct WideScale {
-  T coarse = 1;
-  T fine = 1;
+  T coarse = 1;  ///< The power of two: 2^-64, 1 or 2^64.
+  T fine = 1;    ///< The rest of the multiplier, with its sign.
 
+  /// Splits `scale` into the two factors, and caps `fine` at T's largest finite value.
   GRADSTEP_HD static WideScale of(double scale) {
     const double size = std::fabs(scale);
     const double coarsePart = size < 0x1p-64 ? 0x1p-64 : size > 0x1p64 ? 0x1p64 : 1;
@@ -236,11 +316,13 @@ struct WideScale {
     return {T(coarsePart), T(std::copysign(finePart, scale))};
   }
 
+  /// Converts both factors to type U.
   template <class U>
   GRADSTEP_HD WideScale<U> as() const {
     return {U(coarse), U(fine)};
   }
 
+  /// Returns x times the multiplier.
   GRADSTEP_HD T operator()(T x) const { return x * coarse * fine; }
 };
 

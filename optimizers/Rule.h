@@ -1,7 +1,8 @@
 #pragma once
 
-// For a file that defines an algorithm of its own, or hands one to an Optimizer. Include it as
-// <gradstep/Rule.h>. docs/own-algorithm.md shows how.
+/// @file
+/// The header for a file that defines its own algorithm, or passes one to an Optimizer. Include it
+/// as `<gradstep/Rule.h>`. docs/own-algorithm.md is the tutorial.
 
 #include "gradstep/optimizers/Definition.h"
 #include "gradstep/optimizers/Optimizer.h"

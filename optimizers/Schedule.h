@@ -1,5 +1,8 @@
 #pragma once
 
+/// @file
+/// Learning-rate schedules.
+
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -12,7 +15,7 @@
 namespace gradstep {
 namespace detail {
 
-/// A schedule as plain data, which either device can evaluate.
+/// A schedule as plain data, which both the CPU and GPU kernels can evaluate.
 struct Curve {
   enum class Kind : int64_t { kConstant, kCosine, kPolynomial, kStep, kTable };
 
@@ -41,43 +44,56 @@ struct Curve {
 
 }  // namespace detail
 
-/// A factor on the learning rate, as a function of the number of steps taken so far. Skipped steps
-/// do not count. The default is the constant 1.
+/// A multiplier of the learning rate, as a function of the number of steps taken so far. Skipped
+/// steps do not count.
 class Schedule {
  public:
+  /// The largest `steps` that custom() accepts.
   static constexpr int64_t kMostCustomSteps = int64_t{1} << 24;
 
+  /// Makes the constant schedule, whose factor is always 1.
   Schedule() = default;
-  // Copies share the factors. There are no moves, which would leave a curve without its factors.
+  /// Copies a schedule. Copies share a custom schedule's table. A move also copies, so that the
+  /// source stays valid.
   Schedule(const Schedule&) = default;
+  /// Replaces this schedule by a copy of another.
   Schedule& operator=(const Schedule&) = default;
+  /// Frees a custom schedule's table, unless a copy still shares it.
   ~Schedule() = default;
 
-  // These three go from 1 to finalFactor in `steps` steps, and stay there.
+  /// Goes from 1 to `finalFactor` along half a cosine wave in `steps` steps, and stays there.
   static Schedule cosine(int64_t steps, double finalFactor = 0);
+  /// Goes linearly from 1 to `finalFactor` in `steps` steps, and stays there.
   static Schedule linear(int64_t steps, double finalFactor = 0);
+  /// Goes from 1 to `finalFactor` in `steps` steps, and stays there. After s steps the factor is
+  /// finalFactor + (1 - finalFactor) * (1 - s / steps)^power.
   static Schedule polynomial(int64_t steps, double power, double finalFactor = 0);
 
-  /// Multiplies by gamma once every `every` steps.
+  /// Starts at 1, and is multiplied by `gamma`, in [0, 1], after each `every` steps.
   static Schedule step(int64_t every, double gamma);
-  /// Multiplies by gamma at every step.
+  /// Starts at 1, and is multiplied by `gamma`, in [0, 1], after each step.
   static Schedule exponential(double gamma);
 
-  /// Your own function. It is called now, for 0 to steps - 1, so that a GPU and a checkpoint can
-  /// hold its values. The last of them holds from then on.
+  /// Tabulates your own function, whose results must be finite and at least 0. It is called now,
+  /// for 0 to steps - 1, so that a GPU and a checkpoint can hold its values. Later steps use the
+  /// last value.
   static Schedule custom(int64_t steps, const std::function<double(int64_t)>& factor);
 
-  /// First rises as 1/steps, 2/steps, ... 1, then starts this schedule.
+  /// Returns this schedule preceded by a linear warm-up: 1/steps, 2/steps, and so on up to 1. It
+  /// replaces any earlier warm-up.
   Schedule withWarmup(int64_t steps) const;
 
+  /// Returns the factor for the step that follows `stepsTaken` steps.
   double factor(int64_t stepsTaken) const;
 
+  /// @cond
   // For the library's use.
   Schedule(const detail::Curve& curve, std::vector<double> table,
            std::string_view function = "Schedule");
   const detail::Curve& curve() const { return curve_; }
   std::span<const double> table() const { return table_ ? *table_ : std::span<const double>(); }
   uint32_t tableChecksum() const { return tableChecksum_; }
+  /// @endcond
 
  private:
   detail::Curve curve_;

@@ -4,40 +4,47 @@
 
 #include "gradstep/optimizers/Definition.h"
 
-// For a caller who allocates the state: which arrays it takes, and what their elements stand for.
+/// @file
+/// Types for callers who allocate the optimizer's state themselves.
+
 namespace gradstep {
 
-/// One state that a tensor will have.
+/// One state array that a tensor will need, as listed by Optimizer::planState().
 struct StatePlan {
-  /// Its name, what it has one number for, and so on.
+  /// The state's declaration, with its name and whether it is per element, row and so on.
   const State* declared;
+  /// The array's element type, which is ElementType::kUint8 for 8-bit state.
   ElementType type;
-  /// Of its elements in this process.
+  /// The number of elements that this process holds.
   size_t count;
-  /// In 8 bits, each row of the tensor has this many int16 scales. Otherwise it is 0.
+  /// For 8-bit state, the number of int16_t scales for each row of the tensor. Otherwise 0.
   size_t scalesPerRow;
-  /// The number that it starts at. Arrays of zeros stand for 0 in every storage.
+  /// The state's initial value. In every storage format, all-zero arrays decode to 0.
   double start;
-  /// eval() adds this multiple of it to the weights.
+  /// Optimizer::eval() adds this multiple of the state to the weights.
   double evalWeight;
-  /// Whether each process of a Team has all of it, and not just the part for its own rows.
+  /// Whether each process of a Team holds the whole state, and not just the part for its own rows.
   bool replicated;
-  /// Whether the algorithm declares it. The rest is the library's, such as "master".
+  /// Whether the algorithm declares this state. If not, the library adds it, as it does "master".
   bool ofAlgorithm;
-  /// For state per row: how many elements make a row.
+  /// For per-row state, the number of the tensor's elements in each row.
   size_t rowLength;
 };
 
-/// Numbers in any of the storages.
+/// An array in any storage format: plain floating point, 8-bit codes with their scales, or 16-bit
+/// values with the remainders that make them master weights.
 struct StoredNumbers {
+  /// The floating-point numbers, or the uint8_t codes.
   AnyMatrix array;
-  /// The int16 scales of uint8 codes, or the int16 remainders of 16-bit values.
+  /// The int16_t scales of 8-bit codes, or the int16_t remainders of 16-bit values. It must be
+  /// contiguous and on the device of `array`. Plain numbers have none.
   std::optional<AnyMatrix> side{};
-  /// Of codes: whether they were made for a state that is never negative.
+  /// Whether 8-bit codes are unsigned, as they are for a state with State::nonNegative.
   bool nonNegative = false;
 };
 
-/// Sets `to` to the nearest numbers that it can hold. The arrays have one shape, on any devices.
+/// Converts `from` to the storage format of `to`, rounding to nearest. The two arrays have the same
+/// shape, must not overlap, and may be on different devices.
 void convertNumbers(const StoredNumbers& to, const StoredNumbers& from);
 
 }  // namespace gradstep

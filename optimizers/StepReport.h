@@ -1,5 +1,8 @@
 #pragma once
 
+/// @file
+/// The result of an optimizer step.
+
 #include <cstdint>
 #include <memory>
 #include <vector>
@@ -12,31 +15,40 @@ struct Plan;
 struct Model;
 }  // namespace detail
 
-/// What one step did. On a GPU, asking waits for the device, and throws once 64 later steps have
-/// been taken. The report of a step captured in a graph tells of its latest replay.
+/// What one step did. On a GPU, each query waits for the device, and throws once 64 later steps
+/// have been taken. For a step captured in a CUDA graph, the report describes the latest replay.
 class StepReport {
  public:
-  /// Whether the step left the values, the state and the step counts as they were.
+  /// Whether the step was skipped, leaving the values, the state and the step counts unchanged.
   bool skipped() const { return outcome().skipped; }
-  /// The 2-norm of all gradients, unscaled but not clipped. NaN if no option needed it.
+  /// The global 2-norm of all gradients, after unscaling and before clipping. It is NaN if the step
+  /// did not need a norm.
   double gradNorm() const { return outcome().gradNorm; }
-  /// Whether rows held on a GPU were out of range. That skips a step(), and an update().
+  /// Whether sparse row indices held on a GPU were out of range. That skips the whole of an
+  /// Optimizer::step(), or the table's Optimizer::update().
   bool badRows() const { return outcome().badRows; }
 
-  // These throw once the optimizer has taken another step, or is gone.
+  /// @name Results per tensor and per group
+  /// These throw once the optimizer has taken another step or has been destroyed.
+  /// @{
 
-  /// The same norm of one tensor's gradient; 0 if it had none.
+  /// The 2-norm of one tensor's gradient, after unscaling and before clipping. It is 0 if the
+  /// tensor had no gradient.
   double gradNorm(std::string_view name) const;
-  /// Whether the step was skipped, or left this tensor alone since its gradient was not finite.
+  /// Whether the whole step was skipped, or this tensor was because its gradient was not finite.
   bool skipped(std::string_view name) const;
-  /// The tensors whose own gradients were not finite, or whose rows were out of range.
+  /// The names of the tensors whose own gradients were not finite, or whose row indices were out of
+  /// range.
   std::vector<std::string> skippedTensors() const;
-  /// The rate that the group used, with its schedule's factor; or would have, but for a skip.
+  /// The group's learning rate in this step, with the schedule applied. A skipped step reports the
+  /// rate that it would have used.
   double learningRate(std::string_view group = kDefaultGroup) const;
 
-  /// A report on no step, which throws when asked.
+  /// @}
+
+  /// Makes an empty report, whose queries throw.
   StepReport() = default;
-  /// For the library's use: on the latest step.
+  /// For the library's use: makes the report of the model's latest step.
   explicit StepReport(const std::shared_ptr<detail::Model>& model);
 
  private:

@@ -1,6 +1,8 @@
 #pragma once
 
-// All of gradstep but its MPI component. Include it as <gradstep/gradstep.h>.
+/// @file
+/// The main header, which declares the matrix, the update functions, Optimizer and Weights. Include
+/// it as `<gradstep/gradstep.h>`.
 
 #include "gradstep/matrix/BaseMatrix.h"
 #include "gradstep/matrix/Orthogonalize.h"

@@ -1,23 +1,32 @@
 #pragma once
 
+/// @file
+/// Devices and CUDA streams.
+
 #include <string>
 
-struct CUstream_st;  // what cudaStream_t points to; naming it spares users the CUDA headers
+struct CUstream_st;  // cudaStream_t points to this, so users need no CUDA headers
 
 namespace gradstep {
 
 /// Where a matrix lives: the CPU, or a GPU by its CUDA device number.
 class Device {
  public:
+  /// Makes the CPU device.
   constexpr Device() = default;
+  /// Returns the CPU device.
   static constexpr Device cpu() { return {}; }
+  /// Returns the GPU with CUDA device number `id`, without checking that it exists.
   static constexpr Device gpu(int id = 0) { return {true, id}; }
 
+  /// Whether this device is a GPU.
   constexpr bool isGpu() const { return gpu_; }
+  /// The CUDA device number, or 0 for the CPU.
   constexpr int id() const { return id_; }
-  /// "cpu" or "gpu:0".
+  /// The device as text, such as "cpu" or "gpu:0".
   std::string name() const;
 
+  /// Two devices are equal if both are the CPU, or both are the same GPU.
   friend constexpr bool operator==(Device, Device) = default;
 
  private:
@@ -27,13 +36,16 @@ class Device {
   int id_ = 0;
 };
 
-/// Whether this build has CUDA and this machine a GPU that it can use.
+/// Whether the library was built with CUDA and this machine has a GPU that it can use.
 bool gpuAvailable();
 
-/// While it lives, this thread's GPU work goes on `stream`. Scopes nest.
+/// Selects the CUDA stream for this thread's gradstep calls until the end of the scope. Scopes
+/// nest. Outside any scope, work goes on CUDA's legacy default stream.
 class StreamScope {
  public:
+  /// Makes `stream`, a cudaStream_t, the current stream.
   explicit StreamScope(CUstream_st* stream);
+  /// Restores the previous stream, without waiting for either.
   ~StreamScope();
   StreamScope(const StreamScope&) = delete;
   StreamScope& operator=(const StreamScope&) = delete;

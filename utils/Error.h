@@ -1,5 +1,8 @@
 #pragma once
 
+/// @file
+/// The library's exception type.
+
 #include <array>
 #include <concepts>
 #include <cstdint>
@@ -11,7 +14,8 @@
 
 namespace gradstep {
 
-/// What the library throws. The message starts with the name of the function that refused.
+/// The exception that the library throws. Its message starts with the name of the function that
+/// failed.
 class Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -19,7 +23,7 @@ class Error : public std::runtime_error {
 
 namespace detail {
 
-/// Text or a number in a message. Nothing is formatted until a check has failed.
+/// One part of an error message: text or a number. It is formatted only after a check has failed.
 class Piece {
  public:
   Piece(const char* text) : value_(std::string_view(text)) {}
@@ -39,10 +43,10 @@ class Piece {
 
 std::string concat(std::initializer_list<Piece> pieces);
 
-/// A user's text in quotes, cut short if it is very long.
+/// Quotes text that came from the user, and truncates it if it is very long.
 std::string inQuotes(std::string_view text);
 
-/// "a, b, c", or "none".
+/// Joins names as "a, b, c". Returns "none" if there are no names.
 template <class Names>
 std::string listOf(const Names& names) {
   std::string list;
@@ -53,9 +57,10 @@ std::string listOf(const Names& names) {
 /// Throws Error("function: pieces").
 [[noreturn, gnu::cold]] void fail(std::string_view function, std::initializer_list<Piece> pieces);
 
+/// The Error for a failed allocation.
 class OutOfMemory final : public Error {
  public:
-  /// This one allocates nothing.
+  /// Keeps its message in a fixed buffer, so that it needs no memory for it.
   explicit OutOfMemory(std::string_view function);
   OutOfMemory(std::string_view function, std::initializer_list<Piece> details);
 
@@ -67,7 +72,7 @@ class OutOfMemory final : public Error {
   std::array<char, 64> text_{};
 };
 
-/// Runs `work`, for a function that reports a lack of memory as an Error.
+/// Runs `work`, and rethrows std::bad_alloc as OutOfMemory.
 template <class Work>
 auto reportingMemory(std::string_view function, const Work& work) {
   try {

@@ -1,5 +1,8 @@
 #pragma once
 
+/// @file
+/// The 16-bit floating-point storage types.
+
 #include <cstdint>
 
 #include "gradstep/utils/detail/Math.h"
@@ -12,7 +15,8 @@ struct Bfloat16Format {
     return bitCast<float>(uint32_t{bits} << 16);
   }
 
-  /// Adds `nudge` to the 16 bits that are dropped. A uniform nudge rounds without bias.
+  /// Adds `nudge` to the low 16 bits of x, and then truncates them. A uniformly random nudge gives
+  /// unbiased stochastic rounding.
   GRADSTEP_HD GRADSTEP_INLINE static uint16_t narrow(float x, uint32_t nudge) {
     // A carry out of a NaN's payload would turn it into a number.
     const uint32_t bits = isNan(x) ? 0x7fc00000U : bitCast<uint32_t>(x);
@@ -71,7 +75,11 @@ struct NarrowFloat {
 
 }  // namespace detail
 
-using bfloat16 = detail::NarrowFloat<detail::Bfloat16Format>;  ///< laid out like __nv_bfloat16
-using float16 = detail::NarrowFloat<detail::Float16Format>;    ///< laid out like __half
+/// A bfloat16 number, laid out like CUDA's `__nv_bfloat16`. It converts implicitly to and from
+/// float, rounding to nearest even, and all arithmetic is done in float.
+using bfloat16 = detail::NarrowFloat<detail::Bfloat16Format>;
+/// An IEEE half-precision number, laid out like CUDA's `__half`. It converts implicitly to and from
+/// float, rounding to nearest even, and all arithmetic is done in float.
+using float16 = detail::NarrowFloat<detail::Float16Format>;
 
 }  // namespace gradstep

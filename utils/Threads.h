@@ -1,5 +1,8 @@
 #pragma once
 
+/// @file
+/// The number of CPU threads that the library uses.
+
 #include <cstddef>
 
 #include "gradstep/utils/detail/FloatMode.h"
@@ -8,10 +11,10 @@
 
 namespace gradstep {
 
-/// Sets how many threads the library's loops use. OpenMP's and OpenBLAS's settings, which belong
-/// to the caller, stay as they are.
+/// Sets the most threads that the library's loops may use, for the whole process. Throws unless `n`
+/// is from 1 to 1024. OpenMP's and OpenBLAS's own thread settings are not changed.
 void setNumThreads(int n);
-/// The number last set, or else OpenMP's default.
+/// Returns the number last passed to setNumThreads(), or else OpenMP's default.
 int getNumThreads();
 
 namespace detail {
@@ -26,12 +29,12 @@ struct Worker {
   void barrier() const;
 };
 
-/// How many threads repay their start-up on a loop over `bytes` of operands.
+/// How many threads are worth starting for a loop that touches `bytes` of memory.
 size_t threadsFor(size_t bytes);
-/// For tests, which must get the threads that they ask for however busy the cores are.
+/// Turns off the fallback to one thread on busy cores, so that tests get the threads they ask for.
 void ignoreCongestion();
 
-/// While one lives, the calls of this thread use no other, if `wanted`.
+/// If `wanted`, makes this thread's library calls run single-threaded until the end of the scope.
 class OneThread {
  public:
   explicit OneThread(bool wanted);
@@ -46,7 +49,8 @@ class OneThread {
 /// Runs `body`, which must not throw, on up to `threads` threads in the given floating-point mode.
 void parallel(size_t threads, Subnormals subnormals, FunctionRef<void(Worker)> body);
 
-/// Runs body(i) for each i in [0, count), which together touch `bytes`, with subnormals kept.
+/// Runs body(i) in parallel for each i in [0, count), without flushing subnormals to 0. `bytes` is
+/// the memory that all the calls touch together, and decides the number of threads.
 template <class Body>
 void parallelFor(size_t count, size_t bytes, const Body& body) {
   parallel(atMost(threadsFor(bytes), count), Subnormals::kKeep, [&](Worker worker) {
@@ -55,8 +59,8 @@ void parallelFor(size_t count, size_t bytes, const Body& body) {
   });
 }
 
-/// Runs `body`, a call into a library that may open OpenMP regions of its own, on one thread
-/// where ours would be: in a forked child it would hang.
+/// Runs `body`, a call into a library that may open its own OpenMP regions. That library is limited
+/// to one thread under OneThread, and in a forked child, where more threads would hang.
 void callThreadedLibrary(FunctionRef<void()> body);
 
 }  // namespace detail

@@ -4,37 +4,47 @@
 
 #include "gradstep/bindings/libtorch/Tensors.h"
 
-// A group's options as an algorithm.
+/// @file
+/// A gradstep algorithm as the options of a libtorch parameter group.
+
 namespace gradstep {
 
-/// Any of gradstep's algorithms, or yours, as the options of a parameter group.
+/// Holds any algorithm, built-in or yours, as the options of a libtorch parameter group.
 ///
-/// libtorch's add_param_group is not virtual, and drops options of any type but its own six. So
-/// this is one of those, and keeps the algorithm in the one field of theirs that can hold any
-/// bytes.
+/// It derives from LBFGSOptions because libtorch's `add_param_group` is not virtual, and drops
+/// options of any type but its own six. The algorithm is stored in the string `line_search_fn`, the
+/// only field of those types that can hold arbitrary bytes.
 class TorchOptions : public torch::optim::LBFGSOptions {
  public:
+  /// Takes any settings struct, such as `Muon{.learningRate = 0.02}`.
   TorchOptions(const Algorithm& chosen) { hold({chosen}); }
 
+  /// Returns a copy of the algorithm and its settings.
   Algorithm algorithm() const { return held().algorithm; }
+  /// Replaces the algorithm and its settings.
   void algorithm(const Algorithm& chosen) { hold({chosen, matrices()}); }
 
-  /// ParameterOptions::matrices, for each of the group's parameters.
+  /// Returns how many matrices each of the group's parameters holds, if that has been set.
   std::optional<size_t> matrices() const { return held().matrices; }
+  /// Sets ParameterOptions::matrices for each of the group's parameters.
   TorchOptions& matrices(std::optional<size_t> count) {
     hold({algorithm(), count});
     return *this;
   }
 
+  /// Returns the learning rate, for libtorch's schedulers.
   double get_lr() const override { return algorithm().learningRate(); }
+  /// Sets the learning rate, for libtorch's schedulers.
   void set_lr(double rate) override {
     Algorithm held = algorithm();
     held.setLearningRate(rate);
     algorithm(held);
   }
+  /// Returns a copy of these options.
   std::unique_ptr<OptimizerOptions> clone() const override {
     return std::make_unique<TorchOptions>(*this);
   }
+  /// Writes each setting under its name.
   void serialize(torch::serialize::OutputArchive& archive) const override {
     const Algorithm held = algorithm();
     for (const std::string_view name : held.settingNames())
@@ -42,6 +52,7 @@ class TorchOptions : public torch::optim::LBFGSOptions {
     if (const std::optional count = matrices())
       archive.write(kMatrices, c10::IValue(static_cast<int64_t>(*count)));
   }
+  /// Reads the current algorithm's settings by name. One that the archive lacks keeps its value.
   void serialize(torch::serialize::InputArchive& archive) override {
     Algorithm held = algorithm();
     for (const std::string_view name : held.settingNames()) {
@@ -54,7 +65,7 @@ class TorchOptions : public torch::optim::LBFGSOptions {
   }
 
  private:
-  /// No setting can have this name.
+  /// The archive key of matrices(). No setting's name can clash with it.
   static constexpr const char* kMatrices = "option:matrices";
 
   struct Held {
@@ -75,7 +86,7 @@ class TorchOptions : public torch::optim::LBFGSOptions {
     line_search_fn(std::string(reinterpret_cast<const char*>(&all), sizeof(all)));
   }
 
-  // These would change nothing.
+  // LBFGS's own options are made private, since gradstep ignores them.
   using LBFGSOptions::history_size, LBFGSOptions::line_search_fn, LBFGSOptions::lr,
       LBFGSOptions::max_eval, LBFGSOptions::max_iter, LBFGSOptions::tolerance_change,
       LBFGSOptions::tolerance_grad;

@@ -4,20 +4,25 @@
 
 #include "gradstep/bindings/libtorch/Tensors.h"
 
-// A parameter's entry in state(), whatever its class.
+/// @file
+/// A parameter's entry in a gradstep::TorchOptimizer's `state()`.
+
 namespace gradstep {
 
-/// What libtorch's own classes of state have no field for. The entries that a TorchOptimizer makes
-/// are of this class too, so a dynamic_cast reaches it.
+/// The part of a parameter's state that libtorch's own state classes have no field for. Every entry
+/// that a TorchOptimizer makes in `state()` also derives from this struct, so a dynamic_cast
+/// reaches it.
 struct TorchState {
-  /// Such as "remainder", "exp_avg_codes" and "exp_avg_scales", or all of Muon's state.
+  /// The extra tensors by key, such as "remainder", "exp_avg_codes" and "exp_avg_scales". For an
+  /// algorithm that libtorch lacks, such as Muon, all of the state is here.
   std::map<std::string, at::Tensor> tensors;
-  /// Unless libtorch's class has a step().
+  /// The parameter's step count, for entries whose libtorch class has no `step()`.
   int64_t steps = 0;
-  /// Whose state it is. If its parameter comes under another, which needs other state, it starts
-  /// afresh.
+  /// The name of the algorithm that made this state. The state is reset if the parameter moves to
+  /// an algorithm that needs other state.
   std::string_view algorithm;
-  /// Whether it goes with a state of the whole model, and so means nothing under another algorithm.
+  /// Whether the state depends on per-model state, as Prodigy's does, and so is reset under any
+  /// other algorithm.
   bool needsModel = false;
 };
 
@@ -27,8 +32,8 @@ using ParamState = torch::optim::OptimizerParamState;
 using StateMap =
     std::remove_reference_t<decltype(std::declval<torch::optim::Optimizer&>().state())>;
 
-/// Calls visit(name, tensor) on each field that libtorch's class has. Returns where the step count
-/// is, or null.
+/// Calls visit(name, tensor) on each tensor field of the libtorch state class. Returns the address
+/// of the step count, or null if there is none.
 template <class Visit>
 int64_t* visitFields(ParamState& state, const Visit& visit) {
   using namespace torch::optim;
@@ -53,7 +58,7 @@ int64_t* visitFields(ParamState& state, const Visit& visit) {
   return ours != nullptr ? &ours->steps : nullptr;
 }
 
-/// The same on all the tensors that it holds.
+/// Like visitFields, but includes TorchState::tensors, and skips undefined tensors.
 template <class Visit>
 int64_t* visitTensors(ParamState& state, const Visit& visit) {
   const auto ifDefined = [&](std::string_view name, const at::Tensor& tensor) {
@@ -65,11 +70,11 @@ int64_t* visitTensors(ParamState& state, const Visit& visit) {
   return visitFields(state, ifDefined);
 }
 
-/// A state's contents. It shares the tensors.
+/// One parameter's state as tensors by key, whatever its class. The tensors are shared, not copied.
 struct Entries {
   int64_t steps = 0;
   std::map<std::string, at::Tensor> tensors{};
-  /// Empty if it is not known.
+  /// The name of the algorithm that made the state, or empty if that is unknown.
   std::string_view algorithm{};
   bool needsModel = false;
 
@@ -93,7 +98,7 @@ struct Entries {
     return found != states.end() && found->second ? of(*found->second) : Entries{};
   }
 
-  /// libtorch's classes write their fields in the same way.
+  /// Reads one parameter's state, in the format that libtorch's own state classes write.
   static Entries readFrom(torch::serialize::InputArchive& archive) {
     Entries entries{-1};
     for (const std::string& key : archive.keys()) {
@@ -111,13 +116,13 @@ struct Entries {
     for (const auto& [key, tensor] : tensors) archive.write(key, c10::IValue(tensor));
   }
 
-  /// Removes one, and returns it. It is undefined if there was none.
+  /// Removes the tensor under `key` and returns it, or returns an undefined tensor.
   at::Tensor take(const std::string& key) {
     auto node = tensors.extract(key);
     return node ? node.mapped() : at::Tensor();
   }
 
-  /// Returns false if the state's class cannot hold them all.
+  /// Stores these entries in `state`. Returns false if its class cannot hold them all.
   bool fill(ParamState& state) const {
     Entries rest = *this;
     int64_t* const count =
@@ -140,8 +145,8 @@ struct StateOn final : Base, TorchState {
   }
 };
 
-/// Has `place` hold the entries, in libtorch's class for their algorithm if it has one. The object
-/// that is there stays if it can.
+/// Stores the entries in `place`, using libtorch's state class for their algorithm if there is one.
+/// The existing object is reused if it can hold them.
 inline void put(std::unique_ptr<ParamState>& place, const Entries& entries) {
   const std::string_view algorithm = entries.algorithm;
   using namespace torch::optim;

@@ -1,6 +1,7 @@
 #pragma once
 
-// A torch::optim::Optimizer that gradstep steps. Include it as <gradstep/TorchOptimizer.h>.
+/// @file
+/// A drop-in optimizer for libtorch. Include it as `<gradstep/TorchOptimizer.h>`.
 
 #include "gradstep/bindings/libtorch/Archive.h"
 #include "gradstep/bindings/libtorch/Averaging.h"
@@ -8,13 +9,19 @@
 
 namespace gradstep {
 
-/// Takes libtorch's options for SGD, Adam, AdamW, Adagrad and RMSprop, with their results, or any
-/// settings struct. A parameter gets its entry in state() at its first gradient, and what is there
-/// is what is stepped. All parameters are on one device.
+/// A torch::optim::Optimizer that runs gradstep's fused step. It accepts libtorch's options for
+/// SGD, Adam, AdamW, Adagrad and RMSprop, and gives the same results as those. It also accepts any
+/// gradstep settings struct.
+///
+/// A parameter gets its entry in `state()` at its first gradient. Steps work directly on the
+/// tensors in that entry, so your edits to them take effect. All parameters are on one device.
 class TorchOptimizer : public torch::optim::Optimizer {
  public:
+  /// A list of libtorch's parameter groups.
   using Groups = std::vector<torch::optim::OptimizerParamGroup>;
 
+  /// Makes an optimizer for several groups. `defaults` is libtorch's options or a settings struct,
+  /// for the groups that have no options. `storage` chooses the rounding and the state's precision.
   template <class Options>
   TorchOptimizer(const Groups& groups, const Options& defaults,
                  const gradstep::OptimizerOptions& storage = {})
@@ -22,12 +29,14 @@ class TorchOptimizer : public torch::optim::Optimizer {
         engine_(storage) {
     for (const auto& group : groups) add_param_group(group);
   }
+  /// Makes an optimizer with one group. `defaults` is libtorch's options or a settings struct.
   template <class Options>
   TorchOptimizer(const std::vector<at::Tensor>& parameters, const Options& defaults,
                  const gradstep::OptimizerOptions& storage = {})
       : TorchOptimizer(Groups{torch::optim::OptimizerParamGroup(parameters)}, defaults, storage) {}
 
   // NOLINTBEGIN(bugprone-use-after-move): the base class takes only its own members
+  /// Takes over `other`'s groups, state and backward hooks.
   TorchOptimizer(TorchOptimizer&& other) noexcept
       : torch::optim::Optimizer(std::move(other)),
         engine_(std::move(other.engine_)),
@@ -36,6 +45,7 @@ class TorchOptimizer : public torch::optim::Optimizer {
     aimHooks();
   }
   // NOLINTEND(bugprone-use-after-move)
+  /// Replaces this optimizer by `other`, and takes over its backward hooks.
   TorchOptimizer& operator=(TorchOptimizer&& other) noexcept {
     engine_ = std::move(other.engine_);
     open_ = std::move(other.open_);
@@ -44,10 +54,11 @@ class TorchOptimizer : public torch::optim::Optimizer {
     aimHooks();
     return *this;
   }
+  /// After this, the optimizer's backward hooks no longer step the parameters.
   ~TorchOptimizer() override = default;
 
-  /// A group's options may be of another type than the defaults. If they are libtorch's, and of the
-  /// same type, they are merged with the defaults as by torch::optim.
+  /// Adds a group, whose options may be of another type than the defaults. If both are of the same
+  /// libtorch type, they are merged as torch::optim merges them.
   void add_param_group(const torch::optim::OptimizerParamGroup& group) {
     torch::optim::OptimizerParamGroup plain(group.params());
     if (group.has_options()) plain.set_options(AnyOptions::plainCopyOf(group.options()));
@@ -57,6 +68,7 @@ class TorchOptimizer : public torch::optim::Optimizer {
     param_groups_.back().set_options(AnyOptions::plainCopyOf(param_groups_.back().options()));
   }
 
+  /// Takes one step. If there is a `closure`, it runs that first and returns its loss.
   at::Tensor step(LossClosure closure = nullptr) override {
     at::Tensor loss;
     if (closure) {
@@ -67,7 +79,8 @@ class TorchOptimizer : public torch::optim::Optimizer {
     return loss;
   }
 
-  /// A step with fused clipping or unscaling. Use zero_grad(), and not `zeroGrad`.
+  /// Takes one step with fused clipping or unscaling. Throws if `options` sets `zeroGrad`; call
+  /// `zero_grad()` instead.
   StepReport stepWith(const StepOptions& options) {
     if (options.zeroGrad) detail::fail(detail::libtorch::kName, {"call zero_grad() instead"});
     if (onGradient_) return finishStep(options);
@@ -77,8 +90,8 @@ class TorchOptimizer : public torch::optim::Optimizer {
     return engine_.step(groups, state_, options);
   }
 
-  /// From now on, backward() steps each parameter and frees its gradient at once. Call step() after
-  /// it as before. `false` goes back to ordinary steps.
+  /// Makes `backward()` update each parameter as soon as its gradient is ready, and then free that
+  /// gradient. Still call step() after each backward pass. `false` goes back to ordinary steps.
   void stepInBackward(bool on = true) {
     checkBetweenSteps();
     if (!on) return onGradient_.reset();
@@ -90,22 +103,24 @@ class TorchOptimizer : public torch::optim::Optimizer {
       GradientHook::set(parameter, onGradient_);
   }
 
-  /// Clips each parameter's gradient by its own earlier norms, in both kinds of step.
+  /// Clips each parameter's gradient against its own earlier norms, in ordinary steps and under
+  /// stepInBackward().
   void setAdaptiveClip(const AdaptiveClip& clip) {
     checkBetweenSteps();
     engine_.setClip(clip);
   }
 
-  /// Puts a schedule-free group's averaged weights in its parameters. Until train(), a step is
-  /// refused.
+  /// Overwrites the parameters of schedule-free groups with their averaged weights. Steps throw
+  /// until train().
   void eval() {
     checkBetweenSteps();
     setEvaluating(true, currentGroups(), state_);
   }
-  /// Gives the parameters back their very bits, but keeps what was written since eval().
+  /// Restores the parameters exactly as they were before eval(), except for elements that have been
+  /// written since then.
   void train() { setEvaluating(false, currentGroups(), state_); }
 
-  /// Of the tensors in state().
+  /// Returns the size in bytes of all tensors in `state()`.
   size_t stateBytes() const {
     size_t bytes = 0;
     for (const auto& [key, state] : state_) {
@@ -115,14 +130,15 @@ class TorchOptimizer : public torch::optim::Optimizer {
     return bytes;
   }
 
-  /// Writes the state as it is stored. torch::optim loads that too, if the groups have its own
-  /// options and the state is not compact.
+  /// Writes each group's options, and the state in its current storage format. torch::optim can
+  /// load the archive too, if the groups have libtorch's options and the state is not in 8 bits or
+  /// bfloat16.
   void save(torch::serialize::OutputArchive& archive) const override {
     detail::libtorch::writeArchive(archive, param_groups_,
                                    [this](const at::Tensor& each) { return savedOf(each); });
   }
 
-  /// The same, but with state that is in 8 bits or bfloat16 as floats.
+  /// Like save(), but converts 8-bit and bfloat16 state to float, so that torch::optim can load it.
   void saveForTorchOptim(torch::serialize::OutputArchive& archive) const {
     detail::libtorch::writeArchive(archive, param_groups_, [this](const at::Tensor& each) {
       std::optional<Entries> entries = savedOf(each);
@@ -131,8 +147,9 @@ class TorchOptimizer : public torch::optim::Optimizer {
     });
   }
 
-  /// Restores the state and each group's options, in any storage or layout. It takes the archives
-  /// of torch::optim too. One that was saved after eval() leaves the optimizer evaluating.
+  /// Restores the state and each group's options, converting from any storage format or layout. It
+  /// also reads torch::optim's archives. An archive that was saved after eval() leaves the
+  /// optimizer in that mode.
   void load(torch::serialize::InputArchive& archive) override {
     using namespace detail::libtorch;
     checkBetweenSteps();
@@ -222,7 +239,7 @@ class TorchOptimizer : public torch::optim::Optimizer {
     return step.end(engine_);
   }
 
-  /// Steps by the gradients that no hook has seen, and ends the step.
+  /// Updates the parameters whose gradients no hook has seen, and ends the step.
   StepReport finishStep(const StepOptions& options) {
     const detail::libtorch::Groups groups = currentGroups();
     const bool isAsUsed = openStep().hasSettingsOf(groups);
@@ -240,7 +257,8 @@ class TorchOptimizer : public torch::optim::Optimizer {
     return report;
   }
 
-  /// A pass that has failed has stepped some parameters, and the run goes on from there.
+  /// Throws between backward() and step(). A backward pass that failed does not count: the updates
+  /// that it made stand, and the run continues from there.
   void checkNotHalfWay() const {
     if (open_ && !open_->hasFailed())
       detail::fail(detail::libtorch::kName,
@@ -263,7 +281,7 @@ class TorchOptimizer : public torch::optim::Optimizer {
 
   detail::libtorch::Engine engine_;
   std::optional<detail::libtorch::OpenStep> open_;
-  /// Null unless it steps in the backward pass. The hooks watch it.
+  /// What the gradient hooks call, through weak pointers. Null unless stepInBackward() is on.
   std::shared_ptr<GradientHook::Function> onGradient_;
 };
 
