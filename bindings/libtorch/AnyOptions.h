@@ -6,11 +6,12 @@
 
 namespace gradstep::detail::libtorch {
 
-/// A TorchOptimizer's defaults, which are options of every type at once.
+/// A TorchOptimizer's default options, which derive from every supported options type at once.
 ///
-/// libtorch gives a new group a clone of the defaults, and copies the group's own options into that
-/// only if both are of one type. Here there is such a part for each type. A clone of the defaults
-/// has all parts marked as unused but the defaults' own, and the copy wipes one mark out.
+/// libtorch gives a new group a clone of the defaults, and copies the group's own options into the
+/// clone only if both have the same type. So this class has a base, or part, of each type. In a
+/// clone, every part but the defaults' own is marked as unused. libtorch's copy overwrites one
+/// mark, which shows the type of the group's options.
 template <class... Parts>
 class OptionsOfTypes final : public Parts... {
   using Options = torch::optim::OptimizerOptions;
@@ -30,7 +31,7 @@ class OptionsOfTypes final : public Parts... {
     return byOwnPart(std::move(made));
   }
 
-  /// Options of one type, whether or not `options` are.
+  /// Returns a copy that has a single options type. For an OptionsOfTypes, that is the part in use.
   static Held plainCopyOf(const Options& options) {
     const auto* const all = dynamic_cast<const OptionsOfTypes*>(&options);
     if (all == nullptr) return options.clone();
@@ -39,14 +40,14 @@ class OptionsOfTypes final : public Parts... {
     return copy;
   }
 
-  /// Gives a group plain options if a static_cast would not reach those that it uses.
+  /// Replaces a group's options by a plain copy if a static_cast would not reach the part in use.
   static void settle(torch::optim::OptimizerParamGroup& group) {
     const auto* const all = dynamic_cast<const OptionsOfTypes*>(&group.options());
     if (all != nullptr && all->used() != *all->own_)
       group.set_options(plainCopyOf(group.options()));
   }
 
-  /// libtorch's default options for that algorithm.
+  /// Returns libtorch's default options for `algorithm`.
   static Held libtorchOptionsFor(const Algorithm& algorithm) {
     Held found;
     const OptionsOfTypes all;
@@ -76,7 +77,8 @@ class OptionsOfTypes final : public Parts... {
   }
 
  private:
-  /// Each part as libtorch's constructor leaves it, so that a merge adds nothing to a group's own.
+  /// Gives each part libtorch's default values, so that merging it leaves a group's options as they
+  /// are.
   OptionsOfTypes() : Parts(blank<Parts>())... {}
 
   template <class Part>
@@ -103,7 +105,8 @@ class OptionsOfTypes final : public Parts... {
     });
   }
 
-  /// The two fields of a part that hold the mark. Neither is ever negative in use.
+  /// The two fields of a part that hold the unused mark. The mark is negative, and real values
+  /// never are.
   template <class Part>
   static auto markedFields(Part& part) {
     if constexpr (std::is_same_v<std::remove_const_t<Part>, TorchOptions>) {
@@ -128,7 +131,8 @@ class OptionsOfTypes final : public Parts... {
     forEachPart(*this, [&]<class Part>(const Part& part) {
       const auto [first, second] = markedFields(part);
       if (mark_ == 0 || typeid(Part) == *own_ || (first == mark_ && second == mark_)) return;
-      // It was written through a cast to the wrong type, or merged from another of this class.
+      // The part was written through a cast to the wrong type, or merged from another
+      // OptionsOfTypes.
       if (first < 0 || second < 0) {
         fail(kName, {"a group that was added through torch::optim::Optimizer has options of no one "
                      "type; call add_param_group on the TorchOptimizer itself"});
@@ -146,14 +150,15 @@ class OptionsOfTypes final : public Parts... {
     return *own;
   }
 
-  /// So that a static_cast to the type of the defaults is right.
+  /// Returns a pointer to the defaults' own part, so that a static_cast to that type is valid.
   static Held byOwnPart(std::unique_ptr<OptionsOfTypes> all) {
     return Held(const_cast<Options*>(&all.release()->ownPart()));
   }
 
   /// The type that the defaults were given in.
   const std::type_info* own_ = nullptr;
-  /// 0 in the defaults themselves. Each clone of them has its own.
+  /// The value that marks unused parts: 0 in the defaults, and a unique negative number in each
+  /// clone.
   double mark_ = 0;
 };
 

@@ -2,7 +2,8 @@
 
 #include "gradstep/bindings/libtorch/Group.h"
 
-// Archives. They have torch::optim's format, with one more entry that names each group's algorithm.
+// Reading and writing archives. They have torch::optim's format, with one more entry that names
+// each group's algorithm.
 namespace gradstep::detail::libtorch {
 
 using InputArchive = torch::serialize::InputArchive;
@@ -11,10 +12,10 @@ using ParamGroups = std::vector<torch::optim::OptimizerParamGroup>;
 
 inline constexpr std::string_view kLoad = "TorchOptimizer::load";
 inline constexpr const char* kContentsKey = "gradstep_layout_2";
-/// That of version 0.1.0, whose format was its own.
+/// The key in archives from version 0.1.0, which have a different format.
 inline constexpr const char* kOldContentsKey = "gradstep_layout_1";
 
-/// Such as "adamw[2, 3][3] ".
+/// Describes a group by its algorithm and its parameters' shapes, as in "adamw[2, 3][3] ".
 inline std::string contentsOf(const Algorithm& algorithm,
                               const torch::optim::OptimizerParamGroup& group) {
   std::string text(algorithm.name());
@@ -58,7 +59,7 @@ inline void writeArchive(
     all.write(concat({"param_groups/", g}), group);
   }
   archive.write(kContentsKey, c10::IValue(contentsOf(groups)));
-  archive.write("pytorch_version", c10::IValue("1.5.0"));  // of the format
+  archive.write("pytorch_version", c10::IValue("1.5.0"));  // the archive format's version
   archive.write("state", states);
   archive.write("param_groups", all);
 }
@@ -66,11 +67,11 @@ inline void writeArchive(
 struct SavedGroup {
   Algorithm algorithm;
   InputArchive options{};
-  /// For each parameter.
+  /// The saved state of each parameter, if it had any.
   std::vector<std::optional<Entries>> states{};
 
-  /// They come back as they were saved: as libtorch's options, or as a settings struct. That has
-  /// these `matrices` unless the archive has its own.
+  /// Returns the group's options in the type that they were saved in: libtorch's, or TorchOptions.
+  /// TorchOptions takes `matrices` unless the archive has its own.
   std::unique_ptr<torch::optim::OptimizerOptions> readOptions(std::optional<size_t> matrices) {
     c10::IValue rate;
     const std::vector builtIn = algorithmNames();
@@ -89,8 +90,8 @@ struct SavedGroup {
   }
 };
 
-/// The algorithms that the groups were saved with. Version 0.1.0 could drop a group's options, and
-/// a run that it began then goes on by the defaults' algorithm.
+/// Finds the algorithm that each group was saved with. An archive from version 0.1.0 may lack a
+/// group's options, and that group then uses the defaults' algorithm.
 inline std::vector<SavedGroup> groupsIn(const std::string& contents, const ParamGroups& groups,
                                         const Algorithm& defaults) {
   std::vector<SavedGroup> saved;

@@ -2,13 +2,14 @@
 
 #include "gradstep/bindings/libtorch/Engine.h"
 
-// eval() and train(), for algorithms whose state leads from the weights to their average.
+// eval() and train() for algorithms whose averaged weights are the values plus a multiple of one
+// state, here called the lead.
 namespace gradstep::detail::libtorch {
 
-/// From eval() to train(), a parameter's state has the multiple of its lead that was added.
+/// Between eval() and train(), the state key of the multiple of the lead that was added.
 inline constexpr const char* kEvalWeight = "eval_weight";
 
-/// The values, with all their digits, plus that multiple of the lead.
+/// Returns the averaged weights: the full-precision values plus kEvalWeight times the lead.
 inline at::Tensor ledValues(const at::Tensor& values, Entries entries, const std::string& lead) {
   at::Tensor wide = values;
   if (const at::Tensor remainder = entries.take(Layout::kRemainder);
@@ -20,7 +21,8 @@ inline at::Tensor ledValues(const at::Tensor& values, Entries entries, const std
   return (wide + weight * entries.take(lead).to(values.device())).to(values.scalar_type());
 }
 
-/// If `mayBeLoaded`, a tensor with any edit is taken to have been written as a whole.
+/// Does eval() if `wanted`, and otherwise train(). With `mayBeLoaded`, a tensor in which any
+/// element has changed is treated as wholly overwritten, as it is when the model has been loaded.
 inline void setEvaluating(bool wanted, const Groups& groups, StateMap& states,
                           bool mayBeLoaded = false) {
   const at::NoGradGuard notRecording;
@@ -41,7 +43,7 @@ inline void setEvaluating(bool wanted, const Groups& groups, StateMap& states,
           at::scalar_tensor(declaration.evalWeight(algorithm.data()), at::kDouble);
       parameter.copy_(ledValues(parameter, entries, lead));
     } else {
-      // What was written since eval() stays, and its average starts afresh.
+      // An element written since eval() keeps its new value, and its average restarts.
       const at::Tensor training = entries.take(Engine::kTraining).to(parameter.options());
       at::Tensor edited =
           (parameter != ledValues(training, entries, lead)) & (parameter != training);

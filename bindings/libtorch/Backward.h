@@ -8,7 +8,7 @@
 // Stepping each parameter as soon as the backward pass has finished its gradient.
 namespace gradstep::detail::libtorch {
 
-/// A step from its first gradient until step().
+/// A step in progress, from the backward pass's first gradient until step().
 class OpenStep {
  public:
   explicit OpenStep(Groups listed) : groups_(std::move(listed)) {
@@ -18,7 +18,7 @@ class OpenStep {
 
   const Groups& groups() const { return groups_; }
 
-  /// Steps it and frees its gradient, if it is in a group.
+  /// Updates `parameter` and frees its gradient, if it belongs to a group.
   void update(Engine& engine, StateMap& states, const at::Tensor& parameter) {
     const auto found = places_.find(parameter.unsafeGetTensorImpl());
     if (found == places_.end()) return;
@@ -40,7 +40,8 @@ class OpenStep {
     return engine.endStep();
   }
 
-  /// Autograd calls this function back if the pass succeeds, and otherwise drops it.
+  /// Queues a callback that autograd runs if the backward pass succeeds and drops if it fails, so
+  /// that a failure can be detected.
   void watchPass() {
     const int number = torch::autograd::get_current_graph_task_id();
     if (passes_.contains(number)) return;
@@ -73,7 +74,8 @@ class OpenStep {
     bool isUpdated = false;
   };
 
-  /// The updates share scratch memory, so the current stream waits for the previous one's.
+  /// Returns the current stream, after making it wait for the previous update's stream, since the
+  /// updates share scratch memory.
   CUstream_st* follow(const at::Tensor& parameter) {
     if (!parameter.is_cuda()) return nullptr;
     const c10::Stream stream = c10::impl::VirtualGuardImpl(at::kCUDA).getStream(parameter.device());
@@ -92,7 +94,8 @@ class OpenStep {
   std::optional<c10::Stream> stream_;
 };
 
-/// Calls a function for as long as that lives, after whichever hook the parameter had before.
+/// A gradient hook that runs the parameter's earlier hook, and then a weakly held function if that
+/// still exists.
 class GradientHook final : public torch::autograd::PostAccumulateGradHook {
  public:
   using Function = std::function<void(const at::Tensor&)>;

@@ -9,7 +9,7 @@
 
 namespace gradstep::detail::libtorch {
 
-/// An optimizer's groups, as they are now.
+/// A snapshot of an optimizer's parameter groups.
 struct Groups {
   struct Listed {
     at::Tensor parameter;
@@ -18,17 +18,18 @@ struct Groups {
 
   std::vector<Algorithm> algorithms;
   std::vector<std::optional<size_t>> matrices;
-  /// Tied weights are here once.
+  /// Every parameter, with tied weights listed once.
   std::vector<Listed> parameters;
 };
 
-/// Lends parameters, their state and their gradients to an Optimizer. It holds only addresses, and
-/// is a cache: if anything but the gradients or the counts has changed, it starts afresh.
+/// Runs steps on an internal Optimizer, the core, which borrows libtorch's parameters, state and
+/// gradients. The core holds only their addresses and is a cache: it is rebuilt if anything but the
+/// gradients or the step counts has changed.
 class Engine {
  public:
   explicit Engine(const OptimizerOptions& options) : options_(options), core_(Sgd{}, options) {}
 
-  /// With these groups, which are named by their numbers, and as yet no parameters.
+  /// Returns an Optimizer without parameters, whose groups are named "0", "1" and so on.
   Optimizer makeCore(std::span<const Algorithm> groups) const {
     Optimizer core(Sgd{}, options_);
     if (clip_) core.setAdaptiveClip(*clip_);
@@ -37,7 +38,7 @@ class Engine {
   }
 
   void setClip(const AdaptiveClip& clip) {
-    Optimizer(Sgd{}).setAdaptiveClip(clip);  // which checks it
+    Optimizer(Sgd{}).setAdaptiveClip(clip);  // throws if the settings are invalid
     clip_ = clip;
     outline_.clear();
   }
@@ -57,7 +58,7 @@ class Engine {
     return report;
   }
 
-  // The same, tensor by tensor.
+  // Steps that update one tensor at a time.
 
   void beginStep(const Groups& groups, StateMap& states) {
     if (!isCurrent(groups, states)) startAfresh(groups, states);
@@ -96,8 +97,8 @@ class Engine {
     return report;
   }
 
-  /// Only a GPU knows which steps it has skipped, or replayed from a graph. Returns what a count in
-  /// state() should be.
+  /// Returns the correct step count for a state that shows `shown`. The two can differ on a GPU,
+  /// where only the device knows which steps were skipped or replayed from a graph.
   int64_t trueCount(const ParamState& state, int64_t shown) const {
     if (!countsMayDiffer_) return shown;
     for (const auto& [place, member] : members_) {
@@ -106,7 +107,7 @@ class Engine {
     return shown;
   }
 
-  /// Frees the state of parameters that are in no group, and watches the others.
+  /// Frees the state of parameters that are in no group, and keeps weak pointers to the others.
   void keepOnly(const Groups& groups, StateMap& states) {
     std::unordered_set<const void*> listed;
     watched_.clear();
@@ -121,18 +122,19 @@ class Engine {
   static constexpr const char* kTraining = "training_values";
 
  private:
-  /// Numbers that change whenever anything that was lent does.
+  /// A fingerprint that changes whenever anything that the core borrows does.
   using Outline = std::vector<int64_t>;
 
   struct Member {
     std::string name;
     Axes axes;
-    /// That of its latest gradient.
+    /// The layout, strided or sparse, of the parameter's latest gradient.
     at::Layout gradLayout;
     bool isTable;
-    /// What is stepped in the parameter's place, if that does not lie as is needed.
+    /// A copy that is stepped in the parameter's place, if the parameter's own layout is unusable.
     at::Tensor copy;
-    /// Its count in the core, and where state() has it. The pointers hold while the outline does.
+    /// The step count in the core. `state` and `count` point at the parameter's entry in state()
+    /// and at that entry's count, and are valid while `outline` is unchanged.
     int64_t steps;
     const ParamState* state = nullptr;
     int64_t* count = nullptr;
@@ -156,7 +158,7 @@ class Engine {
     return outline;
   }
 
-  /// The result lasts until the next call.
+  /// Fingerprints a parameter and its state. The result is valid until the next call.
   const Outline& outlineOf(const at::Tensor& parameter, const StateMap& states) {
     Outline& outline = latestOutline_;
     const auto addTensor = [&](std::string_view key, const at::Tensor& tensor) {
@@ -197,7 +199,7 @@ class Engine {
     return true;
   }
 
-  /// Afterwards there are no members.
+  /// Replaces the core by one without parameters.
   void startAfresh(const Groups& groups, StateMap& states) {
     for (auto& [key, state] : states) {
       int64_t* const count = state ? visitTensors(*state, [](auto...) {}) : nullptr;
@@ -212,7 +214,8 @@ class Engine {
     outline_ = outlineOf(groups);
   }
 
-  /// Takes in the parameters that have gradients, and if `keepsIdle` those that it had before.
+  /// Rebuilds the core with the parameters that have gradients and, if `keepsIdle`, also those that
+  /// it had before.
   void rebuild(const Groups& groups, StateMap& states, bool keepsIdle) {
     std::map<size_t, at::Layout> gradLayouts;
     for (const auto& [place, member] : members_) {
@@ -244,14 +247,14 @@ class Engine {
     layout.shareModel(entries, states);
     const ParameterOptions options = layout.fit(entries);
     const at::Tensor value = layout.ordered(parameter);
-    // Stochastic rounding's noise goes by the name and the count.
+    // Stochastic rounding's noise depends on the name and the step count.
     Member member{std::to_string(place),
                   layout.axes(),
                   gradLayout,
                   layout.isTable(),
                   isUsable(value) ? at::Tensor() : usable(value),
                   entries.steps};
-    // libtorch's SGD keeps nothing without momentum.
+    // libtorch's SGD has no state entry without momentum.
     if (entries.algorithm != "sgd" || !entries.tensors.empty() ||
         options_.rounding == Rounding::kStochastic) {
       auto& state = states[parameter.unsafeGetTensorImpl()];
@@ -268,7 +271,7 @@ class Engine {
       enrol();
     } catch (const OutOfMemory&) {
       if (!value.is_cuda()) throw;
-      // Muon's workspace is not from libtorch's cache, which may hold all memory.
+      // Muon's workspace is not allocated from libtorch's cache, which may hold all free memory.
       at::accelerator::emptyCache();
       enrol();
     }
@@ -279,7 +282,8 @@ class Engine {
 
   void bindGradient(Member& member, const at::Tensor& parameter,
                     std::unordered_set<const void*>& seen, std::vector<at::Tensor>& inUse) {
-    // Autograd gives one gradient to tensors that are added together, which the library refuses.
+    // Autograd can give one gradient tensor to several parameters that are added together, and the
+    // core rejects overlapping gradients.
     const auto unshared = [&](const at::Tensor& given) {
       const at::Tensor numbers = usable(given);
       return matrixOf(inUse.emplace_back(
@@ -311,13 +315,13 @@ class Engine {
 
   void finish(Member& member, const at::Tensor& parameter) {
     if (!parameter.grad().defined()) {
-      // A table counts every step, but libtorch only those with a gradient.
+      // The core counts every step for a sparse table, but libtorch only those with a gradient.
       if (member.isTable) core_.setStepCount(member.name, member.steps);
       return;
     }
     if (member.copy.defined()) at::atleast_1d(parameter.permute(member.axes)).copy_(member.copy);
     parameter.unsafeGetTensorImpl()->bump_version();
-    // Only a table's count is worth waiting for a GPU, since it may be written back.
+    // Reading a count waits for a GPU, so only a table's is read: it may be written back.
     const bool asks = !device_.isGpu() || (member.isTable && countsMayDiffer_ && !isCaptured());
     member.steps = asks ? core_.stepCount(member.name) : member.steps + 1;
     if (member.count != nullptr) *member.count = member.steps;
@@ -327,16 +331,17 @@ class Engine {
   Optimizer core_;
   Device device_;
   std::optional<AdaptiveClip> clip_;
-  /// By their places in Groups::parameters.
+  /// The core's parameters, by their index in Groups::parameters.
   std::map<size_t, Member> members_;
-  /// Of the groups.
+  /// The fingerprint of the groups.
   Outline outline_;
   Outline latestOutline_;
-  /// state() goes by a tensor's address, which these keep from being reused. They keep no elements.
+  /// state() is keyed by each tensor's address, which these weak pointers keep from being reused.
+  /// They do not keep the tensors' data alive.
   std::vector<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> watched_;
   bool countsMayDiffer_ = false;
   bool everCaptured_ = false;
-  /// A CUDA graph refers to the tables of the cores that it has captured.
+  /// Earlier cores that a CUDA graph has captured, kept alive because it refers to their memory.
   std::vector<Optimizer> captured_;
 };
 

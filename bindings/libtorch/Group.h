@@ -3,7 +3,7 @@
 #include "gradstep/bindings/libtorch/AnyOptions.h"
 #include "gradstep/bindings/libtorch/Layout.h"
 
-// What a group's options say, whatever their type.
+// Reads a group's algorithm and options, whatever the options' type.
 namespace gradstep::detail::libtorch {
 
 inline Algorithm algorithmOfAny(const torch::optim::OptimizerOptions& options) {
@@ -18,7 +18,7 @@ inline std::optional<size_t> matricesOf(const torch::optim::OptimizerOptions& op
   return ours != nullptr ? ours->matrices() : std::nullopt;
 }
 
-/// Refuses now what a step would refuse in a group's settings and shapes.
+/// Throws early if a step would reject the group's settings or its parameters' shapes.
 inline void checkGroup(const torch::optim::OptimizerOptions& options,
                        std::span<const at::Tensor> parameters) {
   const Optimizer core(algorithmOfAny(options));

@@ -6,10 +6,11 @@
 #include "gradstep/bindings/libtorch/State.h"
 #include "gradstep/optimizers/algorithm/Declaration.h"
 
-// How a parameter and the tensors of its state must lie for the library to step them.
+// The memory layout that a parameter and its state tensors need for the library to step them.
 //
-// 8-bit state has two tensors in place of "exp_avg": "exp_avg_codes" and "exp_avg_scales". Scales
-// follow the order of the parameter's axes in memory, so if that is unusual their key ends with it.
+// 8-bit state has two tensors in place of "exp_avg": "exp_avg_codes" and "exp_avg_scales". The
+// scales follow the order of the parameter's axes in memory, so if that order is unusual, it is
+// appended to their key.
 namespace gradstep::detail::libtorch {
 
 using Axes = std::vector<int64_t>;
@@ -24,7 +25,8 @@ inline Axes naturalAxes(const at::Tensor& tensor) {
   return axes;
 }
 
-/// Removes that state from the entries, and returns its numbers. They are undefined if it has none.
+/// Removes the state `key` from the entries, and returns it decoded. Returns an undefined tensor if
+/// there is no such state.
 inline at::Tensor takeNumbers(Entries& entries, const std::string& key, at::Device device) {
   at::Tensor plain = entries.take(key);
   const at::Tensor codes = entries.take(key + "_codes");
@@ -43,8 +45,8 @@ inline at::Tensor takeNumbers(Entries& entries, const std::string& key, at::Devi
   return numbers;
 }
 
-/// Puts floats in place of state that is in 8 bits or bfloat16. libtorch steps state where it was
-/// saved.
+/// Replaces 8-bit and bfloat16 state by floats. They stay on the state's device, since libtorch
+/// steps state on the device that it was saved from.
 inline void expand(Entries& entries) {
   for (const auto& [name, tensor] : std::map(entries.tensors)) {
     if (name.ends_with("_codes")) {
@@ -57,7 +59,8 @@ inline void expand(Entries& entries) {
   }
 }
 
-/// It refers to its parameter, so it is kept no longer than it is needed.
+/// The axis order and the state arrays of one parameter. It holds a reference to the parameter, so
+/// do not keep it for longer than needed.
 class Layout {
  public:
   Layout(const Optimizer& core, const std::string& group, std::optional<size_t> matrices,
@@ -67,7 +70,7 @@ class Layout {
         algorithm_(core.algorithm(group)) {
     declared_ = algorithm_.declaration().states;
     isTable_ = sparse && parameter_.dim() > 1 && algorithm_.sparseRows() == SparseRows::kLazy;
-    // Most rules do not care in which order they meet the elements.
+    // Most rules accept the elements in any order, so the parameter's memory order is used.
     if (!isTable_ && algorithm_.neighbours() == Neighbours::kAnyOrder &&
         !parameter_.is_contiguous()) {
       std::stable_sort(axes_.begin(), axes_.end(), [this](int64_t a, int64_t b) {
@@ -93,7 +96,8 @@ class Layout {
     return at::atleast_1d(tensor.permute(axes_));
   }
 
-  /// Refuses the state of another algorithm. Returns whether the entries have all of this one's.
+  /// Throws if the entries belong to another algorithm. Returns whether they have all the state
+  /// that this one needs.
   bool check(const Entries& entries) const {
     const auto isOf = [](const std::string& name, const std::string& key) {
       return name == key || name == key + "_codes" || name.starts_with(key + "_scales");
@@ -115,7 +119,8 @@ class Layout {
     return hasAll;
   }
 
-  /// The entries, or if they were made for an algorithm with other state, only their remainders.
+  /// Returns the entries for use with this algorithm. If they come from one with different state,
+  /// only the master weights are kept.
   Entries adopted(Entries entries) const {
     const auto isMissing = [&](const StatePlan& plan) { return lacks(entries, plan); };
     if (!entries.algorithm.empty() && entries.algorithm != algorithm_.name() &&
@@ -130,8 +135,8 @@ class Layout {
     return entries;
   }
 
-  /// Puts every array in its place, and returns the options that lend them. Tensors that already
-  /// fit are kept.
+  /// Allocates or converts each state tensor as the core needs it, and returns the options that
+  /// pass them to the core. Tensors that already fit are kept.
   ParameterOptions fit(Entries& entries) const {
     ParameterOptions options = options_;
     const at::Tensor master = entries.take(kOldMaster);
@@ -150,8 +155,8 @@ class Layout {
     return options;
   }
 
-  /// The model's state is one tensor in the entries of all of the algorithm's parameters. This
-  /// makes it so again after a load or a move, and hands it to these entries too.
+  /// Makes each per-model state one tensor that all of the algorithm's parameters share, including
+  /// these entries. A load or a move to another device breaks that sharing.
   void shareModel(Entries& entries, StateMap& states) const {
     for (const StatePlan& plan : plans_) {
       if (plan.declared->per != Per::kModel) continue;
@@ -178,7 +183,7 @@ class Layout {
   }
 
   static constexpr const char* kRemainder = "remainder";
-  /// Version 0.1.0 saved 16-bit weights with all their digits, as floats.
+  /// The key under which archives from version 0.1.0 hold float copies of 16-bit weights.
   static constexpr const char* kOldMaster = "master";
 
  private:
@@ -250,7 +255,8 @@ class Layout {
     return stored;
   }
 
-  /// The floats count where the parameter is still their rounding.
+  /// Converts a float master copy to remainders. It is used only for elements at which the
+  /// parameter still equals the rounded copy.
   at::Tensor remainderOf(const at::Tensor& master) const {
     const at::Tensor floats = fittedLikeValue(master, kOldMaster, at::kFloat);
     const at::Tensor value = likeValue(parameter_.scalar_type());

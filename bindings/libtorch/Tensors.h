@@ -14,11 +14,11 @@ namespace gradstep::detail::libtorch {
 
 inline constexpr std::string_view kName = "TorchOptimizer";
 
-/// In ElementType's order.
+/// libtorch's scalar type for each ElementType, in that enum's order.
 inline constexpr std::array kTypes{at::kFloat, at::kDouble, at::kBFloat16, at::kHalf,
                                    at::kInt,   at::kLong,   at::kShort,    at::kByte};
 
-/// The sign of 8-bit codes shows in their tensor's type, and the library takes both as bytes.
+/// Signed 8-bit codes are int8 tensors and unsigned ones uint8. The library takes both as uint8.
 inline ElementType elementTypeOf(const at::Tensor& tensor) {
   const at::ScalarType own = tensor.scalar_type() == at::kChar ? at::kByte : tensor.scalar_type();
   const auto* const type = std::find(kTypes.begin(), kTypes.end(), own);
@@ -27,7 +27,7 @@ inline ElementType elementTypeOf(const at::Tensor& tensor) {
   return static_cast<ElementType>(type - kTypes.begin());
 }
 
-/// The tensor has no gaps. A vector is one row.
+/// Views a contiguous tensor as a matrix whose height is its first axis. A vector is one row.
 inline View viewOfTensor(const at::Tensor& tensor) {
   const auto height = static_cast<size_t>(tensor.dim() > 1 ? tensor.size(0) : 1);
   const size_t width = static_cast<size_t>(tensor.numel()) / atLeast<size_t>(height, 1);
@@ -42,7 +42,8 @@ inline View viewOfTensor(const at::Tensor& tensor) {
 
 inline AnyMatrix matrixOf(const at::Tensor& tensor) { return borrowMatrix(viewOfTensor(tensor)); }
 
-/// Weights that are mapped from a file may start at any byte.
+/// Whether the library can use the tensor's memory directly. Weights that are mapped from a file
+/// may be misaligned.
 inline bool isUsable(const at::Tensor& tensor) {
   return tensor.is_contiguous() && !tensor.is_neg() &&
          reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % tensor.itemsize() == 0;
@@ -59,7 +60,7 @@ inline CUstream_st* streamFor(const at::Tensor& tensor) {
   return static_cast<CUstream_st*>(stream.native_handle());
 }
 
-/// Numbers, codes and their scales, or 16-bit values and their remainders.
+/// Plain numbers, 8-bit codes with their scales, or 16-bit values with their remainders.
 struct StoredTensors {
   at::Tensor array;
   at::Tensor side{};

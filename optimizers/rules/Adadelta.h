@@ -25,7 +25,8 @@ template <>
 struct Definition<Adadelta> : DefinitionBase {
   static constexpr std::string_view kName = "adadelta";
   static constexpr const auto& kSettings = detail::kRunningMeanSettings<Adadelta>;
-  // Each step's size feeds the next one's, so the bias that 8-bit noise gives 1 / accum compounds.
+  // `accum` needs more than 8 bits: their noise biases 1 / accum, and the bias compounds because
+  // each step's size feeds the next one's.
   static constexpr State kStates[]{
       detail::kMomentumState,
       {.name = "accum", .nonNegative = true, .fine = true},

@@ -16,7 +16,7 @@ struct BufferedAdagradRule {
   }
 };
 
-/// Optimizer keeps a single accumulator.
+/// Optimizer's form of the rule, which has no second accumulator.
 template <class T>
 struct AdagradRule {
   BufferedAdagradRule<T> rule;

@@ -17,7 +17,7 @@ struct AdamRule {
     v = second.ofSquare(v, g);
   }
 
-  /// What to take off the value.
+  /// Returns the amount to subtract from the weight.
   GRADSTEP_HD T stepFor(T m, T v) const {
     return stepSize * divideOrZero(m, std::sqrt(v) + epsilon);
   }
@@ -30,16 +30,16 @@ struct AdamRule {
   GRADSTEP_HD void operator()(T& w, T g, T& m, T& v) const { w -= step(g, m, v); }
 };
 
-/// Adam's step, with the largest v so far in place of v while the setting is on.
+/// Adam's step, with the largest v so far in place of v while `amsgrad` is on.
 template <class T>
 struct AmsgradRule {
   AdamRule<T> adam;
-  T remembers;  // 0 or 1
+  T remembers;  // 1 if amsgrad is on, and otherwise 0
 
   GRADSTEP_HD T step(T g, T& m, T& v, T& vMax) const {
     adam.advance(g, m, v);
-    // The test for 0 changes nothing, but where vMax is not kept it lets the compiler drop the
-    // rest.
+    // Testing vMax == 0 does not change the result. It lets the compiler drop the maximum in loops
+    // where vMax is not stored and so is the constant 0.
     vMax = remembers == 0 || vMax == 0 ? v : larger(v, vMax);
     return adam.stepFor(m, vMax);
   }
@@ -53,7 +53,7 @@ GRADSTEP_HD AdamRule<T> adamRule(double beta1, double beta2, double epsilon, dou
           T(epsilon)};
 }
 
-/// The same with epsilon added after v's bias is corrected, as PyTorch does.
+/// Like adamRule, but with epsilon added after v's bias is corrected, as PyTorch does.
 template <class T, class Settings>
 GRADSTEP_HD AdamRule<T> correctedAdamRule(const Settings& s, const StepContext& c, double rate) {
   const double root = std::sqrt(c.correction(s.beta2));
@@ -74,7 +74,8 @@ inline constexpr Setting<S> kAdamSettings[]{
 inline constexpr State kFirstMoment{.name = "m", .torchName = "exp_avg"};
 inline constexpr State kSecondMoment{.name = "v", .nonNegative = true, .torchName = "exp_avg_sq"};
 
-/// A maximum keeps every upward rounding error, so under AMSGrad 8 bits would shrink the steps.
+/// Under AMSGrad, v and vMax need more than 8 bits: a maximum keeps every upward rounding error,
+/// which would shrink the steps.
 inline constexpr State kAdamStates[]{
     kFirstMoment,
     {.name = "v", .nonNegative = true, .fineBeside = "vMax", .torchName = "exp_avg_sq"},
@@ -94,7 +95,7 @@ struct DecayedAdamRule {
   }
 };
 
-/// A weight decay that joins the gradient, as in Adam, or else is decoupled, as in AdamW.
+/// A weight decay that is either added to the gradient, as in Adam, or decoupled, as in AdamW.
 template <class T>
 struct EitherDecay {
   T coupled;

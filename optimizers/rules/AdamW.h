@@ -8,7 +8,8 @@ namespace detail {
 
 template <class T>
 struct AdamWRule {
-  Caution<T> caution;  // of rate * decay: one minus that would lose most of its digits in float
+  // Holds rate * decay. The factor 1 - rate * decay would lose most of the decay's digits in float.
+  Caution<T> caution;
   AmsgradRule<T> adam;
 
   GRADSTEP_HD bool fork() const { return caution.isOn; }
@@ -27,7 +28,7 @@ struct Definition<AdamW> : detail::CautiousDefinition {
   static constexpr const auto& kStates = detail::kAdamStates;
   static constexpr SparseRows kSparse = SparseRows::kLazy;
 
-  /// The step has the sign of the new m.
+  /// Counts the elements whose step, which has the sign of the new m, agrees with their gradient.
   template <class T>
   GRADSTEP_HD static auto terms(const AdamW& s, const StepContext& /*c*/) {
     return

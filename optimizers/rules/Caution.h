@@ -5,20 +5,20 @@
 // The settings cautious and cautiousDecay, which several algorithms have.
 namespace gradstep::detail {
 
-/// Whether both have the same sign, and neither is 0. Their product could underflow.
+/// Whether a and b have the same sign, and neither is 0. It avoids a * b, which could underflow.
 template <class T>
 GRADSTEP_HD bool agree(T a, T b) {
   return sign(a) * b > 0;
 }
 
-/// Joins an algorithm's step to its decoupled decay.
+/// Combines an algorithm's step with its decoupled weight decay, applying both cautious settings.
 template <class T>
 struct Caution {
   T decay;
-  /// The factors on the steps that agree with their gradients, and on the others.
+  /// The multipliers for steps that agree in sign with their gradients, and for all other steps.
   T ofAgreeing;
   T ofOthers;
-  /// The decay of an element that its step takes away from 0.
+  /// The weight decay for an element that its step moves away from 0.
   T decayOfGrowing;
   bool isOn;
 
@@ -30,7 +30,7 @@ struct Caution {
         decayOfGrowing(T(cautiousDecay ? 0 : amount)),
         isOn(boost != 0 || cautiousDecay) {}
 
-  /// What to take off the value.
+  /// Returns the amount to subtract from the weight.
   GRADSTEP_HD T operator()(T w, T g, T step) const {
     if (!isOn) return decay * w + step;
     step *= agree(step, g) ? T{ofAgreeing} : T{ofOthers};
@@ -38,8 +38,8 @@ struct Caution {
   }
 };
 
-/// For a Definition whose one term is 1 where an element's step agrees with its gradient, and
-/// otherwise 0.
+/// The base of a Definition that has the setting `cautious`. Its `terms` must return 1 where an
+/// element's step agrees in sign with its gradient, and otherwise 0.
 struct CautiousDefinition : DefinitionBase {
   static constexpr size_t kSums = 1;
   static constexpr std::string_view kSumsOnlyWith = "cautious";

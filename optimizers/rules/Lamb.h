@@ -11,7 +11,8 @@ struct LambRule {
   T decay;
   WideScale<T> localRate;
 
-  /// Its norm is taken first, on copies of the moments.
+  /// The update before the trust ratio. An earlier pass calls it on copies of m and v to take its
+  /// norm.
   GRADSTEP_HD T direction(T w, T g, T& m, T& v) const { return unitAdam.step(g, m, v) + decay * w; }
 
   GRADSTEP_HD void operator()(T& w, T g, T& m, T& v) const {

@@ -2,10 +2,10 @@
 
 #include "gradstep/optimizers/Definition.h"
 
-// What the legacy updates share.
+// The parts that the updates in Paddle's form share.
 namespace gradstep::detail {
 
-/// How the legacy updates end, once they have the element's own rate r.
+/// The last stage of Paddle's updates: momentum and weight decay at the element's own rate r.
 template <class T>
 struct MomentumTail {
   T rate;
@@ -16,14 +16,14 @@ struct MomentumTail {
       : rate(T(learningRate)), momentum(T(mu)), decay(T(decayRate)) {}
 
   GRADSTEP_HD T operator()(T& w, T g, T& m, T r) const {
-    // r is huge where gradients have been tiny, so the decay is capped at the whole weight.
+    // r is huge where gradients have been tiny, so the decay factor is capped at 1.
     m = momentum * m - (rate * r * g + atMost(rate * r * decay, T{1}) * w);
     w += m;
     return r;
   }
 };
 
-/// BaseMatrixT::sgdUpdate, in which every element has the same rate.
+/// The rule of BaseMatrixT::sgdUpdate, in which every element has the same rate.
 template <class T>
 struct LegacySgdRule {
   MomentumTail<T> tail;
@@ -43,7 +43,8 @@ struct WithDecayInGradient {
   }
 };
 
-/// An idle row's momentum would move it, so a sparse table cannot have any.
+/// The momentum state. Sparse tables cannot have it, since it would move rows that have no
+/// gradient.
 inline constexpr State kMomentumState{
     .name = "m", .onlyWith = "momentum", .denseOnly = true, .torchName = "momentum_buffer"};
 
@@ -56,7 +57,7 @@ inline constexpr Setting<S> kRunningMeanSettings[]{
     {"momentum", &S::momentum, kUnitInterval},
     {"weightDecay", &S::weightDecay, kNonNegative, Role::kDecay}};
 
-/// The weight that a row's old mean has left after its idle steps and this one.
+/// The decay of a row's running mean over its idle steps and this step: rou^(idleSteps + 1).
 GRADSTEP_HD inline double accumulatedRou(double rou, const StepContext& context) {
   return wholePower(rou, context.idleSteps + 1);
 }

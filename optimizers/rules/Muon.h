@@ -8,7 +8,7 @@
 namespace gradstep {
 namespace detail {
 
-/// Advances the momentum, and sets x to what is to be orthogonalized.
+/// Updates the momentum, and sets x to the element of the matrix that will be orthogonalized.
 template <class T>
 struct MuonOpeningRule {
   RunningMean<T> mean;
@@ -32,7 +32,7 @@ struct MuonRule {
   }
 };
 
-/// The list of coefficients as the settings a1, b1, c1, a2 and so on.
+/// Exposes one number of the `coefficients` array as a setting named a1, b1, c1, a2 and so on.
 template <class S, size_t kAt, size_t kIteration = kAt / 3 + 1>
 struct ListedCoefficient {
   static constexpr char kName[]{"abc"[kAt % 3], kIteration < 10 ? '0' + kIteration : '1',
@@ -50,7 +50,7 @@ constexpr auto coefficientSettings(std::index_sequence<kAt...> /*all*/) {
       Setting<S>{ListedCoefficient<S, kAt>::kName, &ListedCoefficient<S, kAt>::in}...};
 }
 
-/// All of Muon but its name and its transform, for settings that have Muon's fields.
+/// The part of the Definition that Muon and NorMuon share: all but kName and transform.
 template <class S>
 struct MuonDefinition : DefinitionBase {
   static constexpr Setting<S> kUnlisted[]{
@@ -86,7 +86,7 @@ struct MuonDefinition : DefinitionBase {
     return orthogonalizeScratch(height, width);
   }
 
-  /// The factor on the step of each matrix, which goes by its shape.
+  /// The multiplier of each matrix's update, which depends on its shape.
   template <class T>
   static double scaleFor(const S& s, const WholeMatrix<T>& matrix) {
     const double height =

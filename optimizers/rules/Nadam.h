@@ -19,9 +19,9 @@ struct NadamRule {
   }
 };
 
-/// The momentum at a step: it rises from half of beta1 toward all of it.
+/// The momentum coefficient at `step`, which rises from beta1 / 2 toward beta1.
 GRADSTEP_HD inline double nadamMomentum(const Nadam& s, int64_t step) {
-  constexpr double kLogOfBase = -0.04082199452025513;  // of 0.96
+  constexpr double kLogOfBase = -0.04082199452025513;  // log(0.96)
   return s.beta1 *
          (1 - expOfNegative(kLogOfBase * s.momentumDecay * static_cast<double>(step)) / 2);
 }

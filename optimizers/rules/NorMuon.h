@@ -21,8 +21,8 @@ struct Definition<NorMuon> : detail::MuonDefinition<NorMuon> {
     return std::max(orthogonalizeScratch(height, width), 2 * height + 2);
   }
 
-  /// All that follows the iteration is worked out from the norms of the rows, so it reads the
-  /// matrices only twice.
+  /// Everything after the orthogonalization is computed from the row norms, so it takes only two
+  /// more passes over the matrices.
   template <class T>
   static void transform(const NorMuon& s, WholeMatrix<T> matrix) {
     orthogonalizeEach(matrix.work, matrix.count, matrix.scratch, iterationOf(s));
@@ -46,7 +46,8 @@ struct Definition<NorMuon> : detail::MuonDefinition<NorMuon> {
     roots.sqrt(rowVar);
     roots.addScalar(s.rowEpsilon);
 
-    // Each matrix keeps its norm. One that is all zeros stays so.
+    // Rescale each matrix to the norm that it had before its rows were divided. A zero matrix stays
+    // zero.
     pNorm(before, byMatrix(norms));
     norms.dotDiv(roots);
     pNorm(after, byMatrix(norms));

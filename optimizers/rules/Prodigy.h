@@ -21,9 +21,9 @@ struct Definition<Prodigy> : DefinitionBase {
   static constexpr State kStates[]{
       {.name = "m", .torchName = "exp_avg"},
       {.name = "v", .nonNegative = true, .torchName = "exp_avg_sq"},
-      // The noise of 8 bits would swell the sum of its magnitudes, and hold d down.
+      // 8-bit rounding noise would inflate the sum of |s|, and so keep d too small.
       {.name = "s", .fine = true},
-      // NaN until the element's first step, which takes its weight.
+      // w0 is NaN until the element's first step, which copies the weight into it.
       {.name = "w0",
        .start = std::numeric_limits<double>::quiet_NaN(),
        .wide = true,
@@ -41,13 +41,14 @@ struct Definition<Prodigy> : DefinitionBase {
                                : c.rate;
   }
 
-  /// At a rate of 0 a tensor rests: its state stays, and it has no say in d.
+  /// At a rate of 0, a tensor's state stays unchanged and does not contribute to d.
   template <class T>
   GRADSTEP_HD static RunningMean<T> unlessResting(const StepContext& c, double keep, double take) {
     return c.rate > 0 ? RunningMean<T>(keep, take) : RunningMean<T>(1, 0);
   }
 
-  /// Advances s, and gives the terms of the numerator's growth and of the denominator.
+  /// Updates s, and returns the element's terms of the numerator's increment and of the
+  /// denominator.
   template <class T>
   GRADSTEP_HD static auto terms(const Prodigy& p, const StepContext& c) {
     const double d = c.model[0];
@@ -62,7 +63,8 @@ struct Definition<Prodigy> : DefinitionBase {
         };
   }
 
-  /// Returns the old d, which this step still goes by; or 0, so that nothing moves.
+  /// Updates d, and returns the old d, which this step still uses. While the denominator is 0 it
+  /// returns 0, so that no weight moves.
   GRADSTEP_HD static double modelFactor(const Prodigy& p, const Sums& sums, double& d,
                                         double& numerator) {
     if (sums[1] == 0) return 0;

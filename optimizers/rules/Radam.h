@@ -35,7 +35,8 @@ struct Definition<Radam> : DefinitionBase {
 
   template <class T>
   GRADSTEP_HD static detail::RadamRule<T> rule(const Radam& s, const StepContext& c) {
-    // How many gradients v amounts to, in the end and now. Too few, and it is not used.
+    // `most` and `now` are v's effective sample size, in the limit and at this step. Until `now`
+    // exceeds 5, the step does not use v.
     const double correction = c.correction(s.beta2);
     const double most = 2 / (1 - s.beta2) - 1;
     const double now =

@@ -33,7 +33,7 @@ template <>
 struct Definition<Rmsprop> : DefinitionBase {
   static constexpr std::string_view kName = "rmsprop";
   static constexpr const auto& kSettings = detail::kRunningMeanSettings<Rmsprop>;
-  // Wide, since the variance is a difference that cancels in bfloat16.
+  // The state stays float, since the variance is a difference that would cancel in bfloat16.
   static constexpr State kStates[]{
       {.name = "m",
        .onlyWith = "momentum",

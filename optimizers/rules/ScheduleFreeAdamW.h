@@ -5,8 +5,8 @@
 namespace gradstep {
 namespace detail {
 
-/// The values hold the paper's y. Its z is kept as a lead over them, z - y, which starts at 0
-/// whatever the values are, and keeps more digits.
+/// The values hold the paper's y. The state `lead` holds z - y in place of z, because that starts
+/// at 0 whatever the values are, and keeps more digits.
 template <class T>
 struct ScheduleFreeAdamWRule {
   RunningMean<T> squares;
@@ -37,7 +37,7 @@ struct Definition<ScheduleFreeAdamW> : DefinitionBase {
       {"beta2", &ScheduleFreeAdamW::beta2, kFraction},
       {"epsilon", &ScheduleFreeAdamW::epsilon, kNonNegative},
       {"weightDecay", &ScheduleFreeAdamW::weightDecay, kNonNegative, Role::kDecay}};
-  // The lead shrinks by about 1 / t a step, which bfloat16 would bury in noise.
+  // `lead` stays float: it shrinks by about 1 / t per step, less than bfloat16's rounding noise.
   static constexpr State kStates[]{
       {.name = "lead", .wide = true},
       {.name = "v", .nonNegative = true, .torchName = "exp_avg_sq"},
@@ -47,7 +47,7 @@ struct Definition<ScheduleFreeAdamW> : DefinitionBase {
 
   static double evalWeight(const ScheduleFreeAdamW& s) { return 1 - 1 / s.beta1; }
 
-  /// This step's weight in the average.
+  /// Returns this step's weight in the average, which is the paper's c.
   GRADSTEP_HD static double factor(const ScheduleFreeAdamW& /*s*/, const StepContext& c,
                                    const TensorNorms& /*none*/, double& largestRate,
                                    double& weightSum) {

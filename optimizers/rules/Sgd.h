@@ -9,7 +9,7 @@ template <class T>
 struct SgdRule {
   T rate;
   T momentum;
-  T take;  // of the gradient, into the momentum
+  T take;  // the gradient's weight in the momentum
   T decay;
   T nesterov;  // 0 or 1; a bool would be narrower than the vector's lanes
 

@@ -5,7 +5,7 @@
 namespace gradstep {
 namespace detail {
 
-/// sparseMomentumApply's form, in which the caller's scalars carry the decay.
+/// The rule of sparseMomentumApply, in which the caller's scalars account for the momentum's decay.
 template <class T>
 struct SparseMomentumRule {
   T rateU;  // alpha * gamma * learningRate
@@ -20,7 +20,8 @@ struct SparseMomentumRule {
   }
 };
 
-/// Optimizer's form, which makes up a row's idle steps in closed form and never needs a restart.
+/// Optimizer's rule, which applies a row's idle steps in closed form and never needs a restart.
+/// Below, k is the momentum coefficient and `idle` the number of those steps.
 template <class T>
 struct LazyMomentumRule {
   T coasted;  // k + k^2 + ... + k^idle

@@ -5,7 +5,7 @@
 namespace gradstep {
 namespace detail {
 
-/// Paddle's rule without its momentum.
+/// Paddle's AdaDelta rule without momentum.
 template <class T>
 struct TorchAdadeltaRule {
   AdadeltaRule<T> adadelta;

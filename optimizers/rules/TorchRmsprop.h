@@ -37,7 +37,7 @@ struct Definition<TorchRmsprop> : DefinitionBase {
       {"momentum", &TorchRmsprop::momentum, kUnitInterval},
       {"centered", &TorchRmsprop::centered},
       {"maximize", &TorchRmsprop::maximize, kFinite, Role::kMaximize}};
-  // Wide, since the variance is a difference that cancels in bfloat16.
+  // The means stay float, since the variance is a difference that would cancel in bfloat16.
   static constexpr State kStates[]{
       {.name = "meanSquare", .nonNegative = true, .wide = true, .torchName = "square_avg"},
       {.name = "mean", .onlyWith = "centered", .wide = true, .torchName = "grad_avg"},

@@ -4,7 +4,7 @@
 
 namespace gradstep::detail {
 
-/// A rule that returns a number, with one more operand to receive it.
+/// Wraps a rule that returns a number, and stores that number in an extra last operand.
 template <class Rule, class = OperandsOf<Rule>>
 struct WithOutput;
 

@@ -16,7 +16,7 @@ struct WngradRule {
   }
 };
 
-/// For a caller of wngradApply who asks for the update too.
+/// The settings that wngradApply uses when its caller also asks for the update.
 struct WngradWithUpdate : Wngrad {};
 
 }  // namespace detail
