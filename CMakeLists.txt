@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(gradstep VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "Fused optimizer steps for C++ trainers")
+project(gradstep VERSION 0.2.0 LANGUAGES CXX DESCRIPTION "Fused optimizer steps for C++ trainers")
 
 option(GRADSTEP_CUDA "Build the CUDA back end if a toolkit is found" ON)
 option(GRADSTEP_MPI "Build gradstep::mpi if MPI is found" ON)
@@ -9,6 +9,7 @@ option(GRADSTEP_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(GRADSTEP_BENCHMARKS "Build the benchmarks" OFF)
 option(GRADSTEP_FUZZ "Build the fuzzer, with Clang" OFF)
 option(GRADSTEP_UNITY "Compile neighbouring sources together, which is quicker" ON)
+option(GRADSTEP_RELOCATABLE "Do not record the path of the CUDA toolkit, as for a wheel" OFF)
 option(GRADSTEP_WERROR "Treat warnings as errors" OFF)
 
 include(GNUInstallDirs)
@@ -33,7 +34,7 @@ file(GLOB_RECURSE optimizer_sources optimizers/*.cpp optimizers/*.cu)
 set_property(SOURCE ${optimizer_sources} PROPERTY COMPILE_OPTIONS ${never_fuse})
 set_property(SOURCE ${rule_kernels} APPEND PROPERTY COMPILE_OPTIONS ${flush_on_gpu})
 
-# No step spends its time in the first two.
+# Checkpoints and bookkeeping are not hot code, so -O1 builds them sooner.
 set(briefly $<$<NOT:$<CONFIG:Debug>>:-O1>)
 gradstep_join(host_sources Checkpoint.cpp
   "/(optimizers/checkpoint/[^/]*|utils/detail/(Checksum|File|Json).cpp)$" ${never_fuse} ${briefly})
@@ -57,14 +58,16 @@ endfunction()
 
 if(GRADSTEP_HAS_CUDA)
   gradstep_add_library(gradstep ${cuda_sources})
-  target_compile_definitions(gradstep PRIVATE GRADSTEP_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
+  target_compile_definitions(gradstep PRIVATE
+    GRADSTEP_CUDA_LIBRARY_DIR="$<$<NOT:$<BOOL:${GRADSTEP_RELOCATABLE}>>:${CUDAToolkit_LIBRARY_DIR}>")
   target_link_libraries(gradstep PRIVATE CUDA::cudart_static)
 else()
   gradstep_add_library(gradstep optimizers/cuda/Absent.cpp)
 endif()
 add_library(gradstep::gradstep ALIAS gradstep)
 
-# The same flags, for a user's own rule. They reach all of a target's code, so they are not imposed.
+# The flags that make our updates give the same bits everywhere, for a user's own rule. They reach
+# all of a target's code, so gradstep::gradstep does not impose them.
 add_library(gradstep_same_bits INTERFACE)
 target_compile_options(gradstep_same_bits INTERFACE ${never_fuse} ${flush_on_gpu})
 set_target_properties(gradstep_same_bits PROPERTIES EXPORT_NAME same_bits)

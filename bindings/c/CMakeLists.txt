@@ -13,14 +13,17 @@ target_link_options(gradstep_c PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--no-undefined)
 target_include_directories(gradstep_c INTERFACE $<BUILD_INTERFACE:${include_root}>
   $<BUILD_INTERFACE:${GRADSTEP_DLPACK_DIR}> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-# The path keeps it with the build of OpenBLAS that was chosen.
-set_target_properties(gradstep_c PROPERTIES EXPORT_NAME c INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(gradstep_c PROPERTIES EXPORT_NAME c)
 
 if(SKBUILD)
+  # The Python package holds its own OpenBLAS, in the same folder as this library.
+  set_target_properties(gradstep_c PROPERTIES INSTALL_RPATH $ORIGIN)
   install(TARGETS gradstep_c DESTINATION gradstep COMPONENT python)
   return()
 endif()
 
+# The run path makes the installed library load the build of OpenBLAS that it was linked to.
+set_target_properties(gradstep_c PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 # Raise this whenever a function is removed or changed.
 set_target_properties(gradstep_c PROPERTIES SOVERSION 1)
 install(TARGETS gradstep_c EXPORT gradstepTargets)

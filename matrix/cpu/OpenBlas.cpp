@@ -5,12 +5,17 @@
 namespace gradstep::detail::cpu {
 namespace {
 
-/// Null if OpenBLAS was linked statically, and then no name can bind elsewhere.
+/// The library that holds the OpenBLAS we are linked to. Null if that was linked statically, and
+/// then no name can bind elsewhere.
 void* sharedOpenBlas() {
+  void* const linked = reinterpret_cast<void*>(&openblas_get_parallel);  // no other BLAS has it
   Dl_info info{};
-  const void* const onlyInOpenBlas = dlsym(RTLD_DEFAULT, "openblas_get_parallel");
-  if (onlyInOpenBlas == nullptr || dladdr(onlyInOpenBlas, &info) == 0) return nullptr;
-  return dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+  if (dladdr(linked, &info) == 0) return nullptr;
+  void* const library = dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+  return library != nullptr &&
+                 dlsym(library, GRADSTEP_BLAS_PREFIX "openblas_get_parallel") == linked
+             ? library
+             : nullptr;
 }
 
 OpenBlas findRoutines() {
@@ -19,10 +24,10 @@ OpenBlas findRoutines() {
     void* const own = library != nullptr ? dlsym(library, name) : nullptr;
     return own != nullptr ? reinterpret_cast<Routine>(own) : linked;
   };
-  return {find("cblas_sdot", cblas_sdot),   find("cblas_ddot", cblas_ddot),
-          find("cblas_sasum", cblas_sasum), find("cblas_dasum", cblas_dasum),
-          find("cblas_sgemm", cblas_sgemm), find("cblas_dgemm", cblas_dgemm),
-          find("cblas_ssyrk", cblas_ssyrk), find("cblas_dsyrk", cblas_dsyrk)};
+#define GRADSTEP_FIND(routine) find(GRADSTEP_BLAS_PREFIX "cblas_" #routine, GRADSTEP_CBLAS(routine))
+  return {GRADSTEP_FIND(sdot),  GRADSTEP_FIND(ddot),  GRADSTEP_FIND(sasum), GRADSTEP_FIND(dasum),
+          GRADSTEP_FIND(sgemm), GRADSTEP_FIND(dgemm), GRADSTEP_FIND(ssyrk), GRADSTEP_FIND(dsyrk)};
+#undef GRADSTEP_FIND
 }
 
 }  // namespace

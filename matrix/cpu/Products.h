@@ -2,7 +2,7 @@
 
 #include "gradstep/matrix/detail/Products.h"
 
-// MatrixBackend's functions of the same names.
+// Matrix products on the CPU. MatrixBackend describes each of these functions.
 namespace gradstep::detail::cpu {
 
 size_t productThreads();

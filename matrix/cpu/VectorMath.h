@@ -12,7 +12,5 @@ extern "C" {
 [[gnu::simd("notinbranch")]] double pow(double, double) noexcept;
 [[gnu::simd("notinbranch")]] double exp(double) noexcept;
 [[gnu::simd("notinbranch")]] double log(double) noexcept;
-[[gnu::simd("notinbranch")]] double exp2(double) noexcept;
-[[gnu::simd("notinbranch")]] double log2(double) noexcept;
 }
 #endif

@@ -4,21 +4,17 @@
 
 namespace gradstep::detail {
 
-/// ratio^power, for a ratio in [0, 1] and a positive power. It stops short of 0, where a vector
-/// log or exp is slow.
+/// ratio^power, for a ratio in [0, 1] and a positive power. The result is kept just above 0,
+/// since the vector forms of log and exp are slow at 0.
 GRADSTEP_HD GRADSTEP_INLINE double powerOfRatio(double ratio, double power) {
-  const double normal = ratio + kSmallestNormal<double>;
-#ifdef __clang__  // has vector forms of these two only; GCC's binary pair is faster
-  return std::exp(atLeast(power * std::log(normal), -80.0));
-#else
-  return std::exp2(atLeast(power * std::log2(normal), -80.0));
-#endif
+  return std::exp(atLeast(power * std::log(ratio + kSmallestNormal<double>), -80.0));
 }
 
-/// Calls of a vector library would take twice as long, since each spills the loop's registers. The
-/// polynomials are minimax fits, grouped to keep their chains short.
+/// The same in float, by inline polynomials. Calling a vector maths library would take twice as
+/// long, since each call spills the loop's registers. The polynomials are minimax fits, grouped to
+/// keep their dependency chains short.
 GRADSTEP_HD GRADSTEP_INLINE float powerOfRatio(float ratio, float power) {
-  // ratio = 2^exponent * (1 + f), with 1 + f between the roots of 1/2 and 2.
+  // ratio = 2^exponent * (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
   constexpr uint32_t kRootOfHalf = 0x3f3504f3;
   const uint32_t bits = bitCast<uint32_t>(ratio + kSmallestNormal<float>) - kRootOfHalf;
   const int32_t exponent = static_cast<int32_t>(bits) >> 23;

@@ -15,7 +15,7 @@ struct Stack {
     return static_cast<T*>(first.data) + index * pitch;
   }
 
-  /// Those from that one on.
+  /// The matrices from that index on.
   Stack from(size_t index) const {
     Stack rest = *this;
     rest.first.data = static_cast<std::byte*>(first.data) + index * pitch * sizeOf(first.type);
@@ -33,24 +33,27 @@ struct Products {
 
   size_t depth() const { return options.transposeA ? a.first.height : a.first.width; }
 
-  /// Those that make `rows` of c, as far as the diagonal's end in them.
-  Products lowerStrip(Range rows) const {
+  /// The products that make only the given rows and columns of c.
+  Products block(Range rows, Range columns) const {
     const auto keep = [](View& view, bool ofRows, Range kept) {
       view.data = static_cast<std::byte*>(view.data) +
                   kept.begin * (ofRows ? view.stride : 1) * sizeOf(view.type);
       (ofRows ? view.height : view.width) = kept.size();
     };
-    Products strip = *this;
-    keep(strip.c.first, true, rows);
-    keep(strip.c.first, false, {0, rows.end});
-    keep(strip.a.first, !options.transposeA, rows);
-    keep(strip.b.first, options.transposeB, {0, rows.end});
-    return strip;
+    Products part = *this;
+    keep(part.c.first, true, rows);
+    keep(part.c.first, false, columns);
+    keep(part.a.first, !options.transposeA, rows);
+    keep(part.b.first, options.transposeB, columns);
+    return part;
   }
+
+  /// The products that make the given rows of c, up to the column where they leave the diagonal.
+  Products lowerStrip(Range rows) const { return block(rows, {0, rows.end}); }
 };
 
-/// Makes square, contiguous matrices symmetric from their lower triangles. On the way it adds a
-/// multiple of others, which may be the same, and of the identity.
+/// Makes square, contiguous matrices symmetric from their lower triangles. In the same pass it
+/// adds ofAddend times `addend`, which may be c itself, and ofIdentity times the identity.
 struct Mirroring {
   Stack c;
   Stack addend;

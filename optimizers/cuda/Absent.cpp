@@ -9,7 +9,10 @@
 namespace gradstep::detail {
 namespace {
 
-constexpr const char* kReason = "gradstep was built without CUDA";
+constexpr const char* kReason =
+    "gradstep was built without CUDA. Put nvcc from CUDA 12 or later on the PATH, and build it "
+    "again with GRADSTEP_CUDA=ON; in Python, run pip install --force-reinstall on the checkout, "
+    "or on a wheel from ./dev wheel";
 
 [[noreturn]] void absent() { fail("GpuMatrix", {kReason}); }
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 from collections.abc import Mapping
 from ctypes import (
     CFUNCTYPE,
@@ -104,11 +105,22 @@ class Team(ctypes.Structure):
 
 @functools.cache
 def library() -> ctypes.CDLL:
-    """Loaded at first use, so that it finds the OpenMP runtime that PyTorch has brought.
+    """Loads the library at first use, so that it finds PyTorch's OpenMP runtime already loaded.
 
-    A CDLL's calls release the GIL.
+    Calls through a CDLL release the GIL.
     """
-    loaded = ctypes.CDLL(str(Path(__file__).with_name("libgradstep_c.so")))
+    # Our copy of OpenBLAS reads this once, as it loads. It then starts no threads that would
+    # compete with PyTorch's, and the library shares products out among OpenMP's instead.
+    name = "OPENBLAS_NUM_THREADS"
+    before = os.environ.get(name)
+    os.environ[name] = "1"
+    try:
+        loaded = ctypes.CDLL(str(Path(__file__).with_name("libgradstep_c.so")))
+    finally:
+        if before is None:
+            del os.environ[name]
+        else:
+            os.environ[name] = before
     loaded.gradstep_last_error.restype = c_char_p
     loaded.gradstep_set_stream.restype = None
     loaded.gradstep_destroy.restype = None

@@ -10,8 +10,10 @@ import weakref
 from ctypes import c_char_p
 
 import gradstep.torch
+import pytest
 import torch
 from gradstep._library import library
+from gradstep.torch import _tensors
 
 
 def output_of(program):
@@ -105,3 +107,13 @@ def test_state_outlives_its_optimizer_and_nothing_else_does():
     gc.collect()
     assert watched() is None
     assert momentum.sum() == 100_000
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU is tested with a build that has CUDA")
+def test_a_build_for_the_cpu_alone_says_how_to_get_one_for_a_gpu(monkeypatch):
+    monkeypatch.setitem(_tensors._DEVICES, "cpu", _tensors._DEVICES["cuda"])
+    value = torch.zeros(3)
+    value.grad = torch.ones(3)
+    with pytest.raises(gradstep.Error, match=r"built without CUDA.*nvcc.*pip install"):
+        gradstep.torch.AdamW([value]).step()
+    assert not value.any()
