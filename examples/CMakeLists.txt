@@ -1,6 +1,6 @@
 find_package(CLI11 REQUIRED)
 
-foreach(example own_vectors embedding fine_tune)
+foreach(example embedding fine_tune)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE gradstep::gradstep)
   gradstep_warnings(${example})

@@ -46,7 +46,7 @@ target_compile_definitions(test_support PRIVATE GRADSTEP_TEST_DATA="${CMAKE_CURR
 
 # One suite, compiled once, and linked against the real back end and the emulated one.
 file(GLOB suite_sources CONFIGURE_DEPENDS
-  utils/*.cpp matrix/*.cpp optimizers/*.cpp model/*.cpp checkpoint/*.cpp)
+  utils/*.cpp matrix/*.cpp optimizers/*.cpp model/*.cpp checkpoint/*.cpp manual/*.cpp)
 add_library(test_suite OBJECT ${suite_sources} support/Specs.cpp)
 gradstep_test_flags(test_suite)
 target_precompile_headers(test_suite PRIVATE support/Specs.h)
@@ -91,6 +91,15 @@ if(GRADSTEP_SERIAL_OPENBLAS)
   add_test(NAME serial_openblas COMMAND gradstep_tests --gtest_brief=1 --gtest_filter=Threads.*)
   set_tests_properties(serial_openblas PROPERTIES
     ENVIRONMENT LD_PRELOAD=${GRADSTEP_SERIAL_OPENBLAS} RUN_SERIAL ON)
+endif()
+# A pthread build that is limited to one thread, as in the Python package, has us cut up its products.
+find_file(GRADSTEP_PTHREAD_OPENBLAS libopenblas.so.0
+  PATHS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/openblas-pthread NO_DEFAULT_PATH)
+if(GRADSTEP_PTHREAD_OPENBLAS)
+  add_test(NAME openblas_without_threads
+    COMMAND gradstep_tests --gtest_brief=1 --gtest_filter=Threads.*:Orthogonalize*:*Product*:-*Gpu*)
+  set_tests_properties(openblas_without_threads PROPERTIES
+    ENVIRONMENT "LD_PRELOAD=${GRADSTEP_PTHREAD_OPENBLAS};OPENBLAS_NUM_THREADS=1")
 endif()
 # CTest runs this one only when asked, with `-C Huge`.
 add_test(NAME huge CONFIGURATIONS Huge COMMAND gradstep_tests --gtest_filter=Huge*)
@@ -138,6 +147,8 @@ if(GRADSTEP_EXAMPLES)
     Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/packaging/test_examples.py
     $<TARGET_FILE_DIR:fashion_mnist> $<$<BOOL:${GRADSTEP_HAS_MPI}>:${MPIEXEC_EXECUTABLE}>)
   set_tests_properties(examples PROPERTIES ENVIRONMENT "${mpi_environment}" COST 100)
+
+  add_subdirectory(manual)
 endif()
 
 add_test(NAME headers COMMAND
@@ -152,6 +163,7 @@ foreach(way installed fetched)
   add_test(NAME consumer_${way} COMMAND
     ${CMAKE_CURRENT_SOURCE_DIR}/packaging/consume.sh ${way} ${PROJECT_BINARY_DIR}
     -G ${CMAKE_GENERATOR} -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} -DGRADSTEP_CUDA=OFF)
+  set_tests_properties(consumer_${way} PROPERTIES ENVIRONMENT "${mpi_environment}")
 endforeach()
 
 if(GRADSTEP_HAS_C)

@@ -1,4 +1,5 @@
-// What only the newer recipes ask of TorchOptimizer: the option matrices, and a model's state.
+// TorchOptimizer with the newer recipes: the option matrices, and a model's state. The manual's
+// fragments are here too; tests/manual/snippets.py copies what lies between the markers.
 
 #include <gradstep/TorchOptimizer.h>
 #include <gtest/gtest.h>
@@ -85,6 +86,41 @@ TEST_P(Recipes, ProdigyKeepsOneDThroughRestsLatecomersAndAnArchive) {
   const auto before = params[0].item<double>();
   step(first, 0);
   EXPECT_NEAR(params[0].item<double>(), before - 1, 1e-12);
+}
+
+TEST_P(Recipes, TheManualsMixedRecipe) {
+  const torch::Tensor bias = torch::zeros({1}, options), weight = torch::zeros({1, 1}, options);
+  bias.mutable_grad() = torch::full_like(bias, 3);
+  weight.mutable_grad() = torch::full_like(weight, 4);
+  const std::vector theRest{bias}, hiddenMatrices{weight};
+  // [mixed]
+  gradstep::TorchOptimizer optimizer(theRest, gradstep::AdamW{.learningRate = 3e-4},
+                                     {.stateStorage = gradstep::StateStorage::k8Bit});
+  const gradstep::Muon muon{.learningRate = 0.02};
+  optimizer.add_param_group({hiddenMatrices, std::make_unique<gradstep::TorchOptions>(muon)});
+
+  const double norm = optimizer.stepWith({.maxGradNorm = 1.0}).gradNorm();  // clips in the step
+  // [mixed]
+  EXPECT_NEAR(norm, 5, 1e-12);
+  EXPECT_NEAR(bias.item<double>(), -3e-4, 1e-10);
+  EXPECT_NEAR(weight.item<double>(), -0.02 * 0.6964364094697522, 1e-11);
+}
+
+TEST_P(Recipes, TheManualsEditOfState) {
+  const torch::Tensor weight = torch::ones({1}, options.dtype(torch::kBFloat16));
+  weight.mutable_grad() = torch::ones_like(weight);
+  TorchOptimizer optimizer(std::vector{weight},
+                           torch::optim::AdamWOptions(0x1p-12).weight_decay(0));
+  optimizer.step();
+  // [state]
+  auto& state = *optimizer.state().at(weight.unsafeGetTensorImpl());
+  dynamic_cast<torch::optim::AdamWParamState&>(state).exp_avg().zero_();
+  const at::Tensor remainder = dynamic_cast<gradstep::TorchState&>(state).tensors.at("remainder");
+  // [state]
+  EXPECT_EQ(remainder.item<int>(), -4096);  // floats just below 1 are 2^-24 apart
+  weight.mutable_grad().zero_();
+  optimizer.step();
+  EXPECT_EQ(remainder.item<int>(), -4096);
 }
 
 }  // namespace

@@ -16,9 +16,12 @@ compile() { cc -std=c99 -pedantic -Wall -Wextra -Werror "$1" -o program "${flags
 compile "$here/outside.c"
 [[ $(./program "$work") == $(pkg-config --modversion gradstep) ]]
 
-sed -n '/^```c$/,/^```$/{/```/!p}' "$here/../../docs/c.md" >manual.c
-compile manual.c
-[[ $(./program) == "0.9 1.1" ]]
+cp "$here/../../examples/manual/c.c" trainer.c
+compile trainer.c
+# [compile]
+cc trainer.c -o trainer $(pkg-config --cflags --libs gradstep)
+# [compile]
+"$here/../manual/prints.sh" trainer.c "$work/trainer"
 
 # It exports what its header declares, and nothing else.
 diff <(grep -oE 'gradstep_[a-z_]+\(' moved/include/gradstep/gradstep_c.h | tr -d '(' | sort -u) \

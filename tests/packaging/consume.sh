@@ -13,6 +13,7 @@ if [[ $way == installed ]]; then
   mv first "moved here"
   if grep -rF "$source" "moved here" --include='*.cmake'; then exit 1; fi
   flags=(-DCMAKE_PREFIX_PATH="$work/moved here")
+  if [[ -e $build/libgradstep_mpi.a ]]; then flags+=(-DWITH_MPI=ON); fi
 else
   # A repository of the files as they are now, committed or not.
   git init -q -b main repository
@@ -25,5 +26,6 @@ fi
 cmake -S "$source/tests/packaging/consumer" -B consumer "${flags[@]}" "$@" --no-warn-unused-cli \
   -DCMAKE_DISABLE_FIND_PACKAGE_{GTest,CLI11,Boost,MPI}=ON
 cmake --build consumer -j "$(nproc)"
-consumer/consumer
+consumer/trainer
+if [[ -e consumer/sharded ]]; then "$source/tests/manual/prints.sh" consumer/sharded.cpp mpiexec -n 2 "$work/consumer/sharded"; fi
 for program in consumer/own_algorithm*; do "$program" "$source/tests/data/trajectories.txt"; done

@@ -23,14 +23,11 @@ fi
   echo 'auto* const function = gradstep::adamApply<float>;'
 } | compile -fsyntax-only
 
-# The manual's example, from its first line of code to its last.
-manual=$(sed -n '/^#include/,/^gradstep::Optimizer/p' "$source/docs/own-algorithm.md")
-compile -fsyntax-only <<<"$manual"
-sums=$(sed -n '/^static constexpr size_t kSums/,/^```/p' "$source/docs/own-algorithm.md" | sed '$d')
-compile -fsyntax-only <<<"${manual/'  template <class T>'/"$sums template <class T>"}"
+# The manual's algorithm, which is spoilt in several ways below.
+manual=$(cat "$source/examples/manual/own_algorithm.cpp")
 
-# Every call and functor that the porting page gives for a method of the legacy matrix.
-legacy=$(sed -n "/^## From Paddle's BaseMatrix/,\$p" "$source/docs/porting.md")
+# Every call and functor that Paddle's page gives for a method of the legacy matrix.
+legacy=$(sed -n "/^## The matrix/,\$p" "$source/docs/paddle.md")
 spans() { grep -o '`[^`]*`' | tr -d '`' | sed 's/$/;/'; }
 compile -fsyntax-only <<<"#include <gradstep/gradstep.h>
 using namespace gradstep;

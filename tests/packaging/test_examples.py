@@ -18,12 +18,6 @@ def run(*command):
     return subprocess.run([str(word) for word in command], capture_output=True, text=True)
 
 
-class OwnVectors(unittest.TestCase):
-    def test_it_fits_its_line_and_is_what_the_readme_shows(self):
-        self.assertEqual(run(EXAMPLES / "own_vectors").stdout, "y = 2.00 x -1.00\n")
-        self.assertIn((SOURCE / "examples/own_vectors.cpp").read_text(), (SOURCE / "README.md").read_text())
-
-
 class Embedding(unittest.TestCase):
     def test_it_has_pytorchs_losses_on_the_cpu_and_on_the_emulated_gpu(self):
         expected = (SOURCE / "tests/data/methods.txt").read_text().split("case embedding\nout")[1].split()

@@ -90,15 +90,16 @@ TEST(GpuCosts, CautiousStepsTakeTheirLaunchesOnlyWhileTheyAreOn) {
   EXPECT_EQ(launchesWithoutWaiting([&] { optimizer.step(); }), 2U);
 }
 
-TEST(GpuCosts, NorMuonNeverWaitsAndTakesOnlyItsCopiesMoreForAStack) {
-  std::vector<size_t> launches;
+TEST(GpuCosts, NorMuonAddsAFixedNumberToMuonsLaunchesAndTwoCopiesForEachTensor) {
   for (const size_t tensors : {size_t{2}, size_t{6}}) {
-    Optimizer optimizer(NorMuon{});
-    for (size_t i = 0; i < tensors; ++i)
-      optimizer.add(std::to_string(i), P::zeros(6, 4), P::filled(6, 4, 1), {.matrices = 2});
-    launches.push_back(launchesWithoutWaiting([&] { optimizer.step(); }));
+    const auto launchesOf = [tensors](const char* name) {
+      Optimizer optimizer(name, 0.1);
+      for (size_t i = 0; i < tensors; ++i)
+        optimizer.add(std::to_string(i), P::zeros(6, 4), P::filled(6, 4, 1), {.matrices = 2});
+      return launchesWithoutWaiting([&] { optimizer.step(); });
+    };
+    EXPECT_EQ(launchesOf("normuon"), launchesOf("muon") + 12 + 2 * tensors);
   }
-  EXPECT_LE(launches[1], launches[0] + 8);
 }
 
 TEST(GpuCosts, AnUpdateNeverWaitsAndTakesNoMoreLaunchesBesideOtherTensors) {

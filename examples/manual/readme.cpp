@@ -20,5 +20,5 @@ int main() {
     }
     optimizer.step({.maxGradNorm = 10.0, .zeroGrad = true});
   }
-  std::printf("y = %.2f x %+.2f\n", weights[0], weights[1]);  // y = 2.00 x -1.00
+  std::printf("y = %.2f x %+.2f\n", weights[0], weights[1]);  // prints y = 2.00 x -1.00
 }
