@@ -15,9 +15,10 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(
-    r"^(?P<head>(?:<!-- from (?P<source>\S+) -->\n)? *```.*\n)(?P<code>(?:.*\n)*?) *```$",
-    re.MULTILINE,
+    r"^(?P<head><!-- from (?P<source>\S+) -->\n```\w*\n)(?:(?!.*```).*\n)*```$", re.MULTILINE
 )
+# What is left of code, in any of Markdown's forms, once the well-formed blocks have been taken out.
+STRAY_CODE = re.compile(r"^.*(?:```|~~~|<pre|<!-- from ).*$|(?<=\n\n)(?: {4}|\t).*", re.MULTILINE)
 
 
 def code_of(source: str) -> str:
@@ -32,14 +33,14 @@ def code_of(source: str) -> str:
 
 
 def refreshed(block: re.Match[str]) -> str:
-    return f"{block['head']}{code_of(block['source'])}```" if block["source"] else block[0]
+    return f"{block['head']}{code_of(block['source'])}```"
 
 
 def block_problems(text: str) -> Iterator[str]:
+    for line in STRAY_CODE.findall(BLOCK.sub("", text)):
+        yield f"this is not in a plain fenced block that names its source: {line}"
     for block in BLOCK.finditer(text):
-        if not block["source"]:
-            yield f"this block names no source:\n{block[0]}"
-        elif block[0] != refreshed(block):
+        if block[0] != refreshed(block):
             yield f"a block differs from {block['source']}; run tests/manual/snippets.py --write"
 
 

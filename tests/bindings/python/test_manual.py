@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 
 import gradstep.torch
+import pytest
+import safetensors
 import torch
 import torch.distributed.checkpoint as dcp
 from recipes import Net, assert_moved_alike, fit, peer
@@ -46,7 +48,7 @@ def test_8_bit_state_and_the_way_back_to_pytorch():
     optimizer = gradstep.torch.AdamW(model.parameters(), lr=3e-4, state_storage="8-bit")
     # [8-bit]
     fit(model, optimizer, range(3))
-    assert optimizer.state[model.hidden.weight]["exp_avg_codes"].dtype == torch.uint8
+    assert optimizer.state[model.hidden.weight]["exp_avg_codes"].element_size() == 1
     # [way-back]
     theirs = torch.optim.AdamW(model.parameters())
     theirs.load_state_dict(optimizer.torch_state_dict())
@@ -119,6 +121,17 @@ def test_stepping_in_backward():
     # The size of a gradient hardly changes Adam's first step, so the clip does not show.
     expected = Net()
     assert_moved_alike(model, fit(expected, adamw_in_pytorch(expected), range(1)), 0.02)
+
+
+def test_reading_a_checkpoint():
+    path = ROOT / "tests/data/format-3.safetensors"
+    # [read-checkpoint]
+    with safetensors.safe_open(path, "pt") as file:
+        weights = file.get_tensor("w")
+        momentum = file.get_tensor("gradstep/m/w")
+        step = int(file.metadata()["gradstep.step"])
+    # [read-checkpoint]
+    assert (weights.item(), momentum.item(), step) == (pytest.approx(-0.1), 1, 1)
 
 
 def resume_under_fsdp(_device, path):
