@@ -82,6 +82,7 @@ void addAlgorithmContests(const Setting& setting) {
   };
   addAgainstPeer("muon/gpt2-48", Muon{}, gpt2Matrices(12));
   addAgainstPeer("muon/gpt2-4", Muon{}, gpt2Matrices(1), true);
+  if (!device.isGpu()) addAgainstPeer("muon-in-float/gpt2-4", Muon{}, gpt2Matrices(1));
   addAgainstPeer("adafactor/8Kx8K", Adafactor{}, {{8192, 8192}});
   addContest(setting, "model/rowwise-adagrad/16K-of-1Mx64", [=] {
     const auto byRows = std::make_shared<SparseWorkload>(1 << 20, device, RowwiseAdagrad{});

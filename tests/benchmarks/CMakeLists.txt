@@ -9,6 +9,8 @@ target_compile_options(gradstep_benchmarks PRIVATE -O3)
 target_link_libraries(gradstep_benchmarks
   PRIVATE gradstep benchmark::benchmark CLI11::CLI11 OpenMP::OpenMP_CXX)
 set_source_files_properties(Main.cpp PROPERTIES COMPILE_OPTIONS -O0)  # builds faster
+set_source_files_properties(Main.cpp PROPERTIES COMPILE_DEFINITIONS
+  "GRADSTEP_COMPILER=\"${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}\"")
 
 if(GRADSTEP_TORCH_PREFIX)
   set(prefix ${GRADSTEP_TORCH_PREFIX})

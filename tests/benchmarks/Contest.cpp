@@ -3,6 +3,7 @@
 #include <benchmark/benchmark.h>
 
 #include <algorithm>
+#include <cctype>
 #include <chrono>
 #include <cstdio>
 #include <map>
@@ -47,6 +48,7 @@ void hold(benchmark::State& state, const Contest& contest, Device device) {
     const std::string objection = contender.objection ? contender.objection() : "";
     if (!objection.empty()) state.SetLabel(contender.name + ": " + objection);
   }
+  for (const auto& [name, figure] : contest.figures) state.counters[name] = figure;
 }
 
 /// Why rows were not run. Google Benchmark's field for this differs between its releases.
@@ -74,12 +76,18 @@ class TableReporter final : public benchmark::BenchmarkReporter {
         continue;
       }
       const double ours = run.counters.begin()->second.value * 1e3;
-      if (run.counters.size() == 1) std::printf("%-40s %11.4g\n", name, ours);
-      for (auto other = ++run.counters.begin(); other != run.counters.end(); ++other) {
+      // The times, whose names start with a digit, sort before the other figures.
+      const auto figures =
+          std::find_if(run.counters.begin(), run.counters.end(),
+                       [](const auto& counter) { return std::isdigit(counter.first[0]) == 0; });
+      if (++run.counters.begin() == figures) std::printf("%-40s %11.4g\n", name, ours);
+      for (auto other = ++run.counters.begin(); other != figures; ++other) {
         const double theirs = other->second.value * 1e3;
         std::printf("%-40s %11.4g   %-32s %11.4g %13.2f %14.2f\n", name, ours,
                     other->first.substr(2).c_str(), theirs, ours / theirs, theirs / ours);
       }
+      for (auto figure = figures; figure != run.counters.end(); ++figure)
+        std::printf("%-40s %s: %.4g\n", name, figure->first.c_str(), figure->second.value);
       if (!run.report_label.empty()) {
         std::printf("%-40s RESULTS DIFFER: %s\n", name, run.report_label.c_str());
         allAgreed_ = false;

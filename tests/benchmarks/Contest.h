@@ -3,6 +3,7 @@
 #include <gradstep/gradstep.h>
 
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,8 @@ struct Contest {
   std::vector<Contender> contenders;
   /// Calls per timing, for work too short to time alone.
   int calls = 1;
+  /// Measurements that are not times, by names that start with a letter.
+  std::map<std::string, double> figures{};
 };
 
 struct Setting {

@@ -29,11 +29,18 @@ int main(int argc, char** argv) try {
   setNumThreads(threads);
   const bench::Setting setting{device == "gpu" ? Device::gpu() : Device::cpu(), rounds, calls};
   const char* const coreType = std::getenv("OPENBLAS_CORETYPE");
+  const std::string peer = bench::startPeer(threads);
   std::cout << setting.device.name() << ", " << isa << ", " << threads << " threads, medians of "
             << rounds << " rounds\n"
             << openblas_get_config() << ", OPENBLAS_CORETYPE "
             << (coreType != nullptr ? coreType : "unset") << '\n'
-            << bench::startPeer(threads) << "\n\n";
+            << peer << "\n\n";
+  // These go into the file that --benchmark_out names.
+  benchmark::AddCustomContext("compiler", GRADSTEP_COMPILER);
+  benchmark::AddCustomContext("isa", isa);
+  benchmark::AddCustomContext("threads", std::to_string(threads));
+  benchmark::AddCustomContext("openblas", openblas_get_config());
+  benchmark::AddCustomContext("peer", peer);
 
   addUpdateContests(setting);
   addNormContests(setting);

@@ -1,4 +1,5 @@
 // A sharded AdamW step on 30M floats, against MPI_Allreduce and a plain step.
+// It prints a table whose columns are at least two spaces apart, which report.py reads.
 
 #include <gradstep/ShardedOptimizer.h>
 
@@ -44,8 +45,7 @@ void compare(size_t tensors, bool prints) {
     }));
   }
   if (!prints) return;
-  std::printf("%5zu tensors: sharded %.1f ms, MPI_Allreduce and a plain step %.1f ms, ratio %.2f\n",
-              tensors, medianMs(ours), medianMs(theirs), medianMs(ours) / medianMs(theirs));
+  std::printf("%7zu  %10.2f  %28.2f\n", tensors, medianMs(ours), medianMs(theirs));
 }
 
 }  // namespace
@@ -56,6 +56,7 @@ int main(int argc, char** argv) {
   MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &granted);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   setNumThreads(1);
+  if (rank == 0) std::puts("tensors  sharded ms  all-reduce and plain step ms");
   for (const size_t tensors : {1U, 100U, 3000U}) compare(tensors, rank == 0);
   MPI_Finalize();
 }

@@ -72,9 +72,9 @@ void addRecipeContests(const Setting& setting) {
                   cautiousFloor);
   // The gradients never change, so d would grow without end.
   addAgainstFloor("prodigy", Prodigy{.d0 = 1e-4, .dCoef = 1e-6}, 12, prodigyFloor);
-  addContest(setting, "recipe/muon/gpt2-48", [=] {
+  addContest(setting, "recipe/muon/gpt2-8", [=] {
     const auto made = [&](const Algorithm& settings) {
-      return std::make_shared<Workload>(settings, gpt2Matrices(12), device);
+      return std::make_shared<Workload>(settings, gpt2Matrices(2), device);
     };
     return Contest{{stepOf("gradstep", made(Muon{})),
                     stepOf("with Polar Express", made(Muon{.polarExpress = true})),

@@ -3,7 +3,6 @@
 #include <malloc.h>
 #include <unistd.h>
 
-#include <cstdio>
 #include <fstream>
 #include <random>
 
@@ -33,7 +32,7 @@ double residentBytes(const std::string& field) {
   return kilobytes * 1024;
 }
 
-/// Prints the peak of a step, a save and a load, and then times the step.
+/// Measures the peak of a step, a save and a load, beyond the operands and state. Times the step.
 Contest peakMemory(const std::vector<size_t>& sizes) {
   malloc_trim(0);
   std::ofstream("/proc/self/clear_refs") << 5;  // resets the peak
@@ -41,7 +40,7 @@ Contest peakMemory(const std::vector<size_t>& sizes) {
   const auto work = std::make_shared<Workload>(AdamW{}, sizes, Device::cpu());
   const auto step = [work] { work->optimizer.step({.maxGradNorm = 1}); };
   const double needed = 2 * static_cast<double>(work->optimizer.stateBytes());
-  const auto extra = [&] { return 100 * ((residentBytes("VmHWM:") - before) / needed - 1); };
+  const auto extra = [&] { return residentBytes("VmHWM:") - before - needed; };
   step();
   const double inStep = extra();
   const auto file =
@@ -49,10 +48,10 @@ Contest peakMemory(const std::vector<size_t>& sizes) {
   work->optimizer.save(file);
   work->optimizer.load(file);
   std::filesystem::remove(file);
-  std::printf(
-      "peak memory beyond %.0f MB of operands and state: %.2f%%; with save and load %.2f%%\n",
-      needed / 1e6, inStep, extra());
-  return {{{"gradstep", step}}};
+  return {.contenders = {{"gradstep", step}},
+          .figures = {{"MB of operands and state", needed / 1e6},
+                      {"MB more in a step", inStep / 1e6},
+                      {"MB more with a save and a load", extra() / 1e6}}};
 }
 
 /// What a libtorch trainer does before each step: every gradient has moved, and the groups have new

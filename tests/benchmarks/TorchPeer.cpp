@@ -7,6 +7,8 @@
 #include <torch/optim/adamw.h>
 #include <torch/version.h>
 
+#include <cstdlib>
+
 #include "Peer.h"
 
 namespace gradstep::bench {
@@ -222,6 +224,8 @@ void fullSequence(const Copy& c, const StepOptions& options, bool byDot) {
 }  // namespace
 
 std::string startPeer(int threads) {
+  // gradstep asks for huge pages for its large matrices. This makes libtorch do the same.
+  setenv("THP_MEM_ALLOC_ENABLE", "1", 0);
   at::set_num_threads(threads);
   return detail::concat({"libtorch ", TORCH_VERSION, ", ", at::get_cpu_capability(), ", ",
                          at::get_num_threads(), " threads"});

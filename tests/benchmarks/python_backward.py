@@ -1,20 +1,19 @@
-"""Stepping during the backward pass: its time on small tensors, and its memory on distilgpt2."""
+"""Measures stepping in the backward pass: ms on small tensors, and memory on distilgpt2."""
 
-import multiprocessing
-import os
+import argparse
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
 from typing import Any
 
 import gradstep.torch
 import torch
 import transformers
-from python_memory import peak_of
-from python_steps import medians_of, show
+from python_memory import in_new_process, peak_of
+from python_steps import Row, main, medians_of
 
 
-def time_hooks() -> None:
+def time_hooks(rounds: int) -> dict[str, float]:
     def timer(prepare: Callable[[list[torch.Tensor]], Callable[[], object]]) -> Callable[[], float]:
         params = [torch.randn(1000, requires_grad=True) for _ in range(300)]
         finish = prepare(params)
@@ -46,10 +45,10 @@ def time_hooks() -> None:
 
     timers = {
         "gradstep": timer(ours),
-        "an optimizer for each": timer(lambda params: one_for_each(params, None)),
-        "a fused one for each": timer(lambda params: one_for_each(params, True)),
+        "PyTorch, an optimizer for each": timer(lambda params: one_for_each(params, None)),
+        "PyTorch, a fused one for each": timer(lambda params: one_for_each(params, True)),
     }
-    show("300 x 1K, backward and step", medians_of(timers, 15, 5))
+    return medians_of(timers, rounds, 5)
 
 
 def most_allocated_by(work: Callable[[], object]) -> int:
@@ -65,11 +64,12 @@ def bytes_of(tensors: Iterable[torch.Tensor]) -> int:
     return sum(each.nbytes for each in tensors)
 
 
-def measure(name: str) -> None:
+def measure(name: str) -> dict[str, float]:
+    # Where oneDNN emulates bfloat16, it takes float buffers, which would count as gradients.
+    torch.backends.mkldnn.set_flags(False)
     is_ours = name.startswith("gradstep")
-    config = transformers.AutoConfig.from_pretrained(
-        "distilbert/distilgpt2", tie_word_embeddings="untied" not in name
-    )
+    # These are the shapes of distilgpt2.
+    config = transformers.GPT2Config(n_layer=6, tie_word_embeddings="untied" not in name)
     model = transformers.AutoModelForCausalLM.from_config(config).to(
         torch.bfloat16 if is_ours else torch.float32
     )
@@ -78,7 +78,7 @@ def measure(name: str) -> None:
     if is_ours:
         optimizer = ours = gradstep.torch.AdamW(params, state_storage="8-bit")
         ours.step_in_backward("backward" in name)
-    tokens = torch.randint(config.vocab_size, (1, 16))
+    tokens = torch.randint(config.vocab_size, (1, 4))
 
     def step() -> int:
         optimizer.zero_grad()
@@ -94,24 +94,24 @@ def measure(name: str) -> None:
     kept = bytes_of(params) + bytes_of(
         each for entries in optimizer.state.values() for each in entries.values()
     )
-    print(
-        f"{name}: weights and state {kept / count:.2f} bytes a parameter; gradients at most"
-        f" {gradients / count:.2f}, or {gradients / max(param.nbytes for param in params):.2f}"
-        f" of the largest tensor; process {peak:.0f} MB"
-    )
+    return {
+        "weights and state, bytes a parameter": kept / count,
+        "gradients, bytes a parameter": gradients / count,
+        "gradients ÷ largest tensor": gradients / max(param.nbytes for param in params),
+        "process, MB": peak,
+    }
 
 
-if __name__ == "__main__":
-    time_hooks()
-    os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"  # so that glibc gives freed tensors back
-    for contender in (
+def rows(flags: argparse.Namespace) -> Iterator[Row]:
+    yield "300 tensors of 1K", time_hooks(flags.rounds or 9)
+    for name in (
         "PyTorch, mixed precision",
         "gradstep",
         "gradstep, in backward",
         "gradstep, in backward, untied",
     ):
-        process = multiprocessing.get_context("spawn").Process(target=measure, args=(contender,))
-        process.start()
-        process.join()
-        if process.exitcode != 0:
-            raise SystemExit(process.exitcode)
+        yield in_new_process(measure, name)
+
+
+if __name__ == "__main__":
+    main(rows, __doc__, ["cpu"])

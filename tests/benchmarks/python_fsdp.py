@@ -1,23 +1,26 @@
-"""Times a clipped AdamW step on GPT-2 small under FSDP2: python_fsdp.py [DEVICE].
+"""Times a clipped AdamW step on GPT-2 small under FSDP2, in ms.
 
 On the CPU there are two ranks of one thread. On GPUs there is one for each, up to two.
 """
 
+import argparse
 import os
-import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from multiprocessing.queues import SimpleQueue
 
 import gradstep.torch
 import torch
 import torch.distributed as dist
-from python_steps import GPT2_SMALL, medians_of, show
+from python_steps import GPT2_SMALL, Row, main, medians_of
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
 
-def run(rank: int, ranks: int, device: str, store: str) -> None:
+def run(
+    rank: int, ranks: int, device: str, rounds: int, store: str, results: "SimpleQueue[Row]"
+) -> None:
     torch.set_num_threads(1)
     if device == "cuda":
         torch.cuda.set_device(rank)
@@ -54,22 +57,25 @@ def run(rank: int, ranks: int, device: str, store: str) -> None:
     ours, fused = gradstep.torch.AdamW(mine, max_grad_norm=1), torch.optim.AdamW(theirs, fused=True)
     timers = {
         "gradstep": timer(mine, ours.step),
-        "clip and fused": timer(
+        "PyTorch, clip and fused": timer(
             theirs, lambda: (torch.nn.utils.clip_grad_norm_(theirs, 1), fused.step())
         ),
     }
-    medians = medians_of(timers, 15)
+    medians = medians_of(timers, rounds)
     if rank == 0:
-        show(f"GPT-2 small, clipped, on {ranks} ranks", medians)
+        results.put((f"GPT-2 small, clipped, FSDP2 on {ranks} ranks", medians))
     dist.destroy_process_group()
 
 
-def main(device: str = "cpu") -> None:
+def rows(flags: argparse.Namespace) -> Iterator[Row]:
     os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"
-    ranks = min(2, torch.cuda.device_count()) if device == "cuda" else 2
+    ranks = min(2, torch.cuda.device_count()) if flags.device == "cuda" else 2
+    results = torch.multiprocessing.get_context("spawn").SimpleQueue()
     with tempfile.TemporaryDirectory() as folder:
-        torch.multiprocessing.spawn(run, (ranks, device, f"{folder}/store"), ranks)  # type: ignore[attr-defined, no-untyped-call]
+        arguments = (ranks, flags.device, flags.rounds or 9, f"{folder}/store", results)
+        torch.multiprocessing.spawn(run, arguments, ranks)  # type: ignore[attr-defined, no-untyped-call]
+    yield results.get()
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(rows, __doc__)

@@ -1,8 +1,10 @@
-"""Times Prodigy and the cautious steps beside the packages that have them: python_recipes.py [DEVICE]."""
+"""Times Prodigy and the cautious steps beside the packages that have them, in ms."""
 
+import argparse
 import importlib
 import importlib.util
 import sys
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -10,7 +12,7 @@ import prodigyopt
 import pytorch_optimizer
 import torch
 from gradstep.torch import Optimizer
-from python_steps import GPT2_SMALL, Make, medians_of, show, timer
+from python_steps import GPT2_SMALL, Make, Row, main, medians_of, timer
 
 
 def timms_adamw() -> Any:
@@ -21,7 +23,7 @@ def timms_adamw() -> Any:
     return importlib.import_module("timm.optim.adamw").AdamWLegacy
 
 
-def main(device: str = "cpu") -> None:
+def rows(flags: argparse.Namespace) -> Iterator[Row]:
     races: dict[str, dict[str, Make]] = {
         "Prodigy": {
             "gradstep": partial(Optimizer, algorithm="prodigy"),
@@ -40,17 +42,14 @@ def main(device: str = "cpu") -> None:
             ),
         },
     }
-    print(f"PyTorch {torch.__version__} on {device}, {torch.get_num_threads()} threads")
     for title, contenders in races.items():
         timers = {
-            name: timer(
-                make, [0.02 * torch.randn(shape, device=device) for shape in GPT2_SMALL], False
-            )
+            name: timer(make, [0.02 * torch.randn(s, device=flags.device) for s in GPT2_SMALL])
             for name, make in contenders.items()
         }
-        show(f"{title} on GPT-2 small", medians_of(timers, 7))
+        yield title, medians_of(timers, flags.rounds or 5)
         timers.clear()
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(rows, __doc__)
