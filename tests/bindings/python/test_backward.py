@@ -306,3 +306,21 @@ def under_ddp(device):
 
 def test_ddp_is_refused(device, ranks):
     ranks.run(2, device, under_ddp)
+
+
+@pytest.mark.parametrize("switch", [lambda optimizer: optimizer, in_backward])
+def test_a_new_optimizer_takes_over_from_one_that_is_still_alive(switch):
+    param = torch.ones(4, requires_grad=True)
+    old = in_backward(gradstep.torch.SGD([param], lr=100))
+    new = switch(gradstep.torch.SGD([param], lr=0.25))
+    for _ in range(2):
+        new.zero_grad()
+        param.sum().backward()
+        new.step()
+    assert param.tolist() == [0.5] * 4
+
+    new.zero_grad()
+    old.step_in_backward()
+    param.sum().backward()
+    old.step()
+    assert param.tolist() == [-99.5] * 4

@@ -56,6 +56,26 @@ def test_8_bit_state_and_the_way_back_to_pytorch():
     assert_moved_alike(fit(model, theirs, range(3, 6)), fitted(adamw_in_pytorch), 0.1)
 
 
+def test_resuming(tmp_path):
+    def make():
+        net = Net()
+        return net, gradstep.torch.AdamW(net.parameters(), lr=3e-4)
+
+    path = tmp_path / "run.pt"
+    model, optimizer = make()
+    fit(model, optimizer, range(3))
+    # [save]
+    torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, path)
+    # [save]
+    model, optimizer = make()
+    # [load]
+    saved = torch.load(path)
+    model.load_state_dict(saved["model"])
+    optimizer.load_state_dict(saved["optimizer"])
+    # [load]
+    assert_moved_alike(fit(model, optimizer, range(3, 6)), fitted(adamw_in_pytorch), 1e-3)
+
+
 def test_groups():
     model = Net()
     hidden_matrices = [model.hidden.weight]
@@ -77,7 +97,7 @@ def test_muon_groups():
         {"block": torch.nn.ModuleDict(layers), "head": torch.nn.Linear(4, 5)}
     )
     # [muon-groups]
-    groups = gradstep.torch.muon_groups(model, matrices={"*.qkv.weight": 3})
+    groups = gradstep.torch.muon_groups(model)
     print(groups)  # each parameter, what it was taken for, and which algorithm steps it
     optimizer = gradstep.torch.Optimizer(groups, "adamw", lr=3e-4, weight_decay=0.1)
     # [muon-groups]
@@ -85,15 +105,13 @@ def test_muon_groups():
     [group] = [each for each in optimizer.param_groups if each["algorithm"] == "muon"]
     assert [id(each) for each in group["params"]] == [id(weight)]
 
-    # PyTorch's Muon on the three matrices, one by one.
     weight.data.zero_()
-    weight.grad = torch.eye(4).repeat(3, 1) * torch.arange(1.0, 13).unsqueeze(1)
-    parts = [torch.zeros(4, 4, requires_grad=True) for _ in range(3)]
-    for part, grad in zip(parts, weight.grad.chunk(3), strict=True):
-        part.grad = grad.clone()
-    torch.optim.Muon(parts, lr=3e-4, adjust_lr_fn="match_rms_adamw").step()
+    weight.grad = torch.eye(12, 4) * torch.arange(1.0, 5)
+    theirs = torch.zeros_like(weight)
+    theirs.grad = weight.grad.clone()
+    torch.optim.Muon([theirs], lr=3e-4, adjust_lr_fn="match_rms_adamw").step()
     optimizer.step()
-    torch.testing.assert_close(weight, torch.cat(parts), rtol=0.1, atol=0)
+    torch.testing.assert_close(weight, theirs, rtol=0.1, atol=0)  # PyTorch's runs in bfloat16
 
 
 def test_prodigy():

@@ -117,3 +117,12 @@ def test_a_build_for_the_cpu_alone_says_how_to_get_one_for_a_gpu(monkeypatch):
     with pytest.raises(gradstep.Error, match=r"built without CUDA.*nvcc.*pip install"):
         gradstep.torch.AdamW([value]).step()
     assert not value.any()
+
+
+def test_a_newcomers_slips_are_named_at_once():
+    model = torch.nn.Linear(2, 2)
+    with pytest.raises(gradstep.Error, match="None for no clip"):
+        gradstep.torch.AdamW(model.parameters(), max_grad_norm=0)
+    with pytest.raises(gradstep.Error, match="the model itself"):
+        gradstep.torch.muon_groups(model.parameters())
+    assert "state_storage:" in gradstep.torch.AdamW.__doc__

@@ -3,8 +3,8 @@
 import gc
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
-from itertools import chain
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain, product
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -41,6 +41,7 @@ class InBackward:
         if on:
             groups = _checked_groups(optimizer)
             self._hooks = self._hooks or _Hooks(self._on_gradient)
+            take_over(chain.from_iterable(group.params for group in groups))
             self._hooks.cover(groups)
         elif self._hooks is not None:
             self._hooks.remove()
@@ -149,6 +150,11 @@ class _Hooks:
         self._method = weakref.WeakMethod(method)
         self._handles: dict[int, tuple[weakref.ref[Tensor], Any]] = {}
         self.remove = weakref.finalize(self, _remove_all, self._handles)
+        _ALL_HOOKS.add(self)
+
+    def uncover(self, param: Tensor) -> None:
+        if known := self._handles.pop(id(param), None):
+            known[1].remove()
 
     def cover(self, groups: Sequence[Group]) -> None:
         """Adds them where there are none yet. A frozen parameter can have none."""
@@ -163,6 +169,18 @@ class _Hooks:
             if param.requires_grad and (known is None or known[0]() is not param):
                 handle = param.register_post_accumulate_grad_hook(hook)
                 self._handles[id(param)] = weakref.ref(param), handle
+
+
+_ALL_HOOKS: weakref.WeakSet[_Hooks] = weakref.WeakSet()
+
+
+def take_over(params: Iterable[Tensor]) -> None:
+    """Stops every optimizer from stepping these in the backward pass, until its next step().
+
+    An optimizer that has been replaced may still be alive, in a scheduler or a notebook's history.
+    """
+    for hooks, param in product(_ALL_HOOKS, params):
+        hooks.uncover(param)
 
 
 def _remove_all(handles: Mapping[int, Any]) -> None:

@@ -13,7 +13,7 @@ from torch.optim.optimizer import ParamsT, StateDict
 
 from gradstep._library import Error, Report, traits_of
 from gradstep.torch._averaging import EVAL_WEIGHT, TRAINING, leave_eval
-from gradstep.torch._backward import InBackward
+from gradstep.torch._backward import InBackward, take_over
 from gradstep.torch._core import Core, Group, clip_options, storage_options
 from gradstep.torch._distributed import local, norm_over_zero_ranks, sharding_of
 from gradstep.torch._layout import Layout, for_pytorch
@@ -62,6 +62,10 @@ class Base(torch.optim.Optimizer):
     ) -> None:
         if rounding not in ("master-copy", "stochastic"):
             raise Error(f"rounding must be 'master-copy' or 'stochastic', but is {rounding!r}")
+        if max_grad_norm is not None and not max_grad_norm > 0:
+            raise Error(
+                f"max_grad_norm must be above 0, or None for no clip, but is {max_grad_norm}"
+            )
         self.max_grad_norm = max_grad_norm
         self._keywords = {
             "max_grad_norm": max_grad_norm,
@@ -171,6 +175,7 @@ class Base(torch.optim.Optimizer):
         except Exception:
             self.param_groups.pop()
             raise
+        take_over(self.param_groups[-1]["params"])
 
     def state_bytes(self) -> int:
         """Of the tensors that `state` has in this process, but for the step counts."""

@@ -24,10 +24,11 @@ class _DropIn(Base):
     __signature__: ClassVar[inspect.Signature | None]
 
     def __init_subclass__(cls) -> None:
-        """Has help() show PyTorch's arguments, and then ours."""
+        """Has help() show PyTorch's arguments, and then ours with their meaning."""
         super().__init_subclass__()
         cls.__signature__ = None
         if _DropIn in cls.__bases__:
+            cls.__doc__ = f"{cls.__doc__}\n\n{inspect.getdoc(Base)}"
             theirs = inspect.signature(cls.__bases__[-1])
             ours = [
                 p for p in inspect.signature(Base).parameters.values() if p.kind == p.KEYWORD_ONLY

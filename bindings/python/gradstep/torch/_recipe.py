@@ -74,6 +74,8 @@ def muon_groups(
         matrices: by such patterns, how many matrices a parameter holds, one under another.
         settings: of the hidden matrices. Unless adjust_lr_fn is given, AdamW's rate suits them.
     """
+    if not isinstance(model, nn.Module):
+        raise Error(f"muon_groups() takes the model itself, but got a {type(model).__name__}")
     if not traits_of(algorithm).takes_matrices:
         raise Error(f"muon_groups() is for muon or normuon, not for {algorithm}")
     if unknown := sorted(settings.keys() - defaults_of(algorithm).keys()):
@@ -104,7 +106,8 @@ def muon_groups(
         choice = Choice(name, param, kind, counts.get(id(param), _matrices_in(owner, last)))
         if kind == _HIDDEN and type(owner).__name__ == "Conv1D" and (choice.matrices or 1) > 1:
             raise Error(
-                f"{name} is stored as [inputs, outputs], so its matrices lie side by side, and not one under another"
+                f"{name} is stored as [inputs, outputs], so its matrices lie side by side, and"
+                " not one under another; leave it out of `matrices`"
             )
         known = choices.get(id(param), choice)
         if param.requires_grad:

@@ -87,7 +87,8 @@ class Updater:
             raise Error(
                 "a parameter has a second gradient before optimizer.step(), but was stepped by the"
                 " first. To accumulate gradients, turn step_in_backward() on for the last pass"
-                " alone. To share weights between checkpoints, pass use_reentrant=False"
+                " alone. To share weights between checkpoints, pass use_reentrant=False. If another"
+                " optimizer has replaced this one, call this one's step_in_backward(False)"
             )
         if grad.is_sparse and not self._takes_sparse:
             refuse_sparse(step.groups[0])
