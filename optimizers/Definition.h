@@ -239,7 +239,8 @@ struct WholeMatrix {
 struct DefinitionBase {
   /// The algorithm's states. The rule takes those per element after the gradient, in this order.
   static constexpr std::array<State, 0> kStates{};
-  /// The norms that `factor` needs.
+  /// The norms that `factor` reads, joined with `|`. Optimizer refuses an algorithm whose `factor`
+  /// is seen to read another.
   static constexpr NormSet kNorms = 0;
   /// How many numbers the `terms` functor returns for each element.
   static constexpr size_t kSums = 0;

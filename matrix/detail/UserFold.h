@@ -62,7 +62,9 @@ void foldOperands(const Reducer& reducer, const Axis& axis, std::span<const View
 /// Catches the habits of std::accumulate, which go wrong when partial totals are combined.
 template <class Reducer>
 void checkCombiner(std::string_view function, const Reducer& reducer) {
-  const auto differ = [](auto a, auto b) { return a != b && !(isNan(a) && isNan(b)); };
+  const auto differ = [](auto a, auto b) {
+    return a != b && !(isNan(double(a)) && isNan(double(b)));
+  };
   const auto start = reducer.identity();
   if (differ(reducer.combine(start, start), start)) {
     fail(function, {"the combiner's start is ", start, ", but combined with itself gives ",

@@ -90,6 +90,7 @@ struct Declaration {
   std::string_view evalState;
   /// Null unless there is such a state.
   double (*evalWeight)(const void* settings);
+  /// Returns why the algorithm cannot run with these settings, or nothing.
   std::string_view (*conflictIn)(const void* settings);
   const cpu::Stages* onCpu;
   /// Null if it was compiled without CUDA.

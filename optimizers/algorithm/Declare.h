@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "gradstep/optimizers/algorithm/UndeclaredInputs.h"
 #include "gradstep/optimizers/cpu/Stages.h"
 
 // Makes the Declaration of an algorithm, ours or a user's.
@@ -73,6 +74,13 @@ decltype(Declaration::evalWeight) evalWeightOf() {
 }
 
 template <class S>
+std::string_view conflictIn(const void* erased) {
+  const S& settings = *static_cast<const S*>(erased);
+  const std::string_view conflict = Definition<S>::conflictIn(settings);
+  return conflict.empty() ? undeclaredInputOfFactor(settings) : conflict;
+}
+
+template <class S>
 Declaration declare(const cuda::Stages* onGpu) {
   using D = Definition<S>;
   static const S defaults{};
@@ -94,9 +102,7 @@ Declaration declare(const cuda::Stages* onGpu) {
           .wholeMatrix = wholeMatrixStageOf<S>(),
           .evalState = D::kEvalState,
           .evalWeight = evalWeightOf<S>(),
-          .conflictIn = [](const void* s) -> std::string_view {
-            return D::conflictIn(*static_cast<const S*>(s));
-          },
+          .conflictIn = conflictIn<S>,
           .onCpu = &onCpu,
           .onGpu = onGpu};
 }

@@ -54,10 +54,9 @@ void Restoration::checkAnyNameMatches() const {
     if (hasValue(name)) return;
     if (ours == nullptr) ours = &name;
   }
-  if (ours == nullptr) return;
   std::vector<std::string> theirs(manifest_.buffers.begin(), manifest_.buffers.end());
   for (const auto& [name, parameter] : manifest_.parameters) theirs.push_back(name);
-  refuseForeignNames(file_.context(), *ours, theirs);
+  if (ours != nullptr || !theirs.empty()) refuseForeignNames(file_.context(), ours, theirs);
 }
 
 // A setting that the file lacks takes its default.
@@ -102,7 +101,8 @@ void Restoration::fitGroup(const Group& group) {
     const Manifest::Group& stored = found->second;
     if (stored.algorithm != group.algorithm.name()) {
       refuse({"its algorithm for the group ", inQuotes(group.name), " is ", stored.algorithm,
-              ", but the optimizer's is ", group.algorithm.name()});
+              ", but the optimizer's is ", group.algorithm.name(),
+              "; loadWeights reads the values alone"});
     }
     fitted.saved = settingsFrom(stored, group.algorithm);
     std::optional<Schedule> schedule;

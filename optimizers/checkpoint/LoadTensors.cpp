@@ -158,12 +158,13 @@ Origin Restoration::originOf(const Item& item, const StoredTensor* scales) {
   const auto fits = [&] {
     if (!type) return false;
     if (item.signedState && !isFloating(*type)) return origin.holdsCodes(item.count);
-    const bool converts =
-        isFloating(*type) && (item.signedState || (isFloating(ours) && !options_.strict));
+    const bool converts = isFloating(*type) && (item.signedState || isFloating(ours));
     // A scalar may have been saved as 1 x 1.
     return (type == ours || converts) && (item.count == 1 ? holds(shape, 1) : shape == item.shape);
   };
   if (!fits()) origin.refuse(item);
+  if (type != ours && !item.signedState && options_.strict)
+    origin.refuse(item, "; {.strict = false} converts it");
   explained_ += origin.side != nullptr ? 2 : 1;
   return origin;
 }

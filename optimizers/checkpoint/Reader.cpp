@@ -52,20 +52,22 @@ bool Origin::holdsCodes(size_t count) const {
   return height > 0 && count % height == 0 && side->shape[1] == BlockGrid{count / height}.perRow();
 }
 
-void Origin::refuse(const Item& item) const {
-  fail(file->context(), {"tensor ", inQuotes(tensor->key), " is ", inQuotes(tensor->dtype), " ",
-                         textOf(tensor->shape), " in the file, but \"",
-                         dtypeOf(item.part.numbers.view.type), "\" ", textOf(item.shape), " here"});
+void Origin::refuse(const Item& item, std::string_view advice) const {
+  fail(file->context(),
+       {"tensor ", inQuotes(tensor->key), " is ", inQuotes(tensor->dtype), " ",
+        textOf(tensor->shape), " in the file, but \"", dtypeOf(item.part.numbers.view.type), "\" ",
+        textOf(item.shape), " here", advice});
 }
 
-void refuseForeignNames(std::string_view context, std::string_view ours,
+void refuseForeignNames(std::string_view context, const std::string* ours,
                         std::span<const std::string> theirs) {
+  if (ours == nullptr) fail(context, {"there is nothing to load into; add the tensors first"});
   // A name that only adds or drops a prefix shows best what is wrong.
   const auto alike = std::find_if(theirs.begin(), theirs.end(), [ours](std::string_view name) {
-    return name.ends_with(ours) || ours.ends_with(name);
+    return name.ends_with(*ours) || ours->ends_with(name);
   });
   fail(context,
-       {"tensor ", inQuotes(ours), " is missing, and no other name matches either; the file has ",
+       {"tensor ", inQuotes(*ours), " is missing, and no other name matches either; the file has ",
         theirs.empty()
             ? "no tensors"
             : "names such as " + inQuotes(alike != theirs.end() ? *alike : theirs.front())});

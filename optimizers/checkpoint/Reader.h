@@ -19,11 +19,12 @@ struct Origin {
   /// Whether it is 8-bit state of that many numbers, in any format.
   bool holdsCodes(size_t count) const;
   /// Says that the tensor's type or shape is not the item's.
-  [[noreturn]] void refuse(const Item& item) const;
+  [[noreturn]] void refuse(const Item& item, std::string_view advice = "") const;
 };
 
-/// For a load that finds none of its tensors. It shows a name from each side.
-[[noreturn]] void refuseForeignNames(std::string_view context, std::string_view ours,
+/// For a load that would read none of the file's tensors. It shows a name from each side; `ours` is
+/// null if nothing has been added yet.
+[[noreturn]] void refuseForeignNames(std::string_view context, const std::string* ours,
                                      std::span<const std::string> theirs);
 
 /// Reads tensors twice: first to check them, and once all have passed, to copy them into place.

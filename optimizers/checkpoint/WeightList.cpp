@@ -109,9 +109,11 @@ WeightsLoad::WeightsLoad(std::string_view function, const std::filesystem::path&
     if (const auto prefix = prefixOf(*tensors[i].file); !prefix || !key.starts_with(*prefix))
       report_.unused.push_back(key);
   }
+  if (weights.empty() && !report_.unused.empty())
+    refuseForeignNames(shards_.context(), nullptr, report_.unused);
   if (report_.missing.empty()) return;
   if (report_.missing.size() == weights.size())
-    refuseForeignNames(shards_.context(), firstMissing, report_.unused);
+    refuseForeignNames(shards_.context(), &firstMissing, report_.unused);
   if (options.strict) fail(shards_.context(), {"tensor ", inQuotes(firstMissing), " is missing"});
 }
 

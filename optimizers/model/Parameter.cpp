@@ -154,7 +154,8 @@ void Parameter::checkKind(std::string_view function) const {
     fail(function, {who, " is float16, but stochastic rounding needs bfloat16"});
   }
   if (isSparse() && declaration.sparse == SparseRows::kRefused) {
-    fail(function, {declaration.name, " cannot step the sparse table ", who});
+    fail(function, {declaration.name, " cannot step the sparse table ", who,
+                    ", since its Definition declares no kSparse; give the table another group"});
   }
   if (declaration.wholeMatrix != nullptr && value_.getElementCnt() > 0)
     checkFitsBlas(function, reads(who, value_));

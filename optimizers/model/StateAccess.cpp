@@ -31,7 +31,7 @@ AnyMatrix stateOfType(std::string_view function, const Parameter& parameter, std
   fail(function, {inQuotes(name), " of ", inQuotes(parameter.name()), " is ", nameOf(held),
                   ", not ", nameOf(type),
                   isCoded ? ": use readState and writeState for the numbers that it stands for"
-                          : ": name its type, as in state<double>(...), or use readState"});
+                          : ": name the type that it has in state<T>(...), or use readState"});
 }
 
 Shape shapeOfState(std::string_view function, const Parameter& parameter, std::string_view name) {

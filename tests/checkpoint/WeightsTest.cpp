@@ -37,6 +37,19 @@ TYPED_TEST(WeightFiles, LoadInPartAndSayWhatWasLeft) {
   EXPECT_EQ(count.toCpu().getData()[0], (1LL << 60) + 1);
 }
 
+TYPED_TEST(WeightFiles, AreRefusedBeforeAnyTensorHasBeenAdded) {
+  Optimizer saver(Sgd{}), empty(Sgd{});
+  saver.addWithoutGrad("w", TypeParam::row({1}));
+  saver.setStepCount(1000);
+  saver.save(this->path);
+  for (const bool strict : {false, true}) {
+    EXPECT_TRUE(refuses([&] { empty.load(this->path, {.strict = strict}); }, {"add the tensors"}));
+    EXPECT_TRUE(refuses([&] { empty.loadWeights(this->path, {strict}); }, {"add the tensors"}));
+    EXPECT_TRUE(refuses([&] { Weights().load(this->path, {strict}); }, {"add the tensors"}));
+  }
+  EXPECT_EQ(empty.stepCount(), 0);
+}
+
 TYPED_TEST(WeightFiles, AreRefusedEvenInALaxLoadIfNoNameMatches) {
   Optimizer saver(Sgd{}), loader(Sgd{});
   for (const char* name : {"model.bias", "model.fc"})

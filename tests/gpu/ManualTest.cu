@@ -3,6 +3,17 @@
 #include "gpu/Graph.cuh"
 
 namespace gradstep::test {
+
+// [functor]
+struct Axpy {
+  static constexpr bool kRunsOnGpu = true;
+  float scale;
+  GRADSTEP_HD void operator()(float& a, float b) const { a += scale * b; }
+};
+
+void addTwice(BaseMatrix a, BaseMatrix b) { a.applyBinary(Axpy{2}, b); }
+// [functor]
+
 namespace {
 
 using P = On<float, true>;
@@ -21,16 +32,6 @@ TEST_F(GpuManual, Streams) {
   // [streams]
   EXPECT_TRUE(equals(owner, {3, 3, 3, 3}));
 }
-
-// [functor]
-struct Axpy {
-  static constexpr bool kRunsOnGpu = true;
-  float scale;
-  GRADSTEP_HD void operator()(float& a, float b) const { a += scale * b; }
-};
-
-void addTwice(BaseMatrix a, BaseMatrix b) { a.applyBinary(Axpy{2}, b); }
-// [functor]
 
 TEST_F(GpuManual, Functor) {
   const BaseMatrix a = P::row({1, 2});

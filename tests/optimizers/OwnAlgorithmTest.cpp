@@ -239,12 +239,17 @@ TYPED_TEST(OwnAlgorithms, ARateAndADecayReadFromTheSettingsFollowTheScheduleAndT
   EXPECT_TRUE(near(value, {1 - 0.125 - 0.125 * 0.5}, TypeParam::tolerance()));
 }
 
-TYPED_TEST(OwnAlgorithms, ANormThatWasNotDeclaredIsNan) {
-  const auto value = TypeParam::row({1});
-  Optimizer optimizer(withKernels(Careless{.readsUndeclared = true}));
-  optimizer.add("w", value, TypeParam::row({3}));
-  optimizer.step();
-  EXPECT_TRUE(equals(value, {kNaN}));
+TYPED_TEST(OwnAlgorithms, ANormOrSumThatWasNotDeclaredIsRefusedBeforeAnyStep) {
+  const auto refusesTo = [](int32_t read, const std::string& advice) {
+    const Algorithm careless = withKernels(Careless{.readsUndeclared = read});
+    Optimizer optimizer(withKernels(Careless{}));
+    EXPECT_TRUE(refuses([&] { const Optimizer other(careless); }, {advice}));
+    EXPECT_TRUE(refuses([&] { optimizer.addGroup("more", careless); }, {advice}));
+    EXPECT_TRUE(refuses([&] { optimizer.setSettings(careless); }, {advice}));
+  };
+  refusesTo(1, "add kValueNorm");
+  refusesTo(2, "add kDirectionNorm");
+  refusesTo(3, "kSums");
 }
 
 }  // namespace

@@ -15,11 +15,12 @@ struct Ornate {
   bool remember = false;
 };
 
-/// Reads its rate and decay from the settings, and on request a norm that it has not declared.
+/// Reads its rate and decay from the settings, and on request a norm or a sum that it has not
+/// declared.
 struct Careless {
   double rate = 1;
   float decay = 0;
-  bool readsUndeclared = false;
+  int32_t readsUndeclared = 0;
 };
 
 /// Takes the most sums there can be, and uses them both by tensor and over the model.
@@ -100,8 +101,11 @@ struct gradstep::Definition<gradstep::test::Careless> : DefinitionBase {
                                           {"readsUndeclared", &S::readsUndeclared}};
   static constexpr NormSet kNorms = kGradientNorm;
 
-  GRADSTEP_HD static double factor(const S& s, const StepContext& /*c*/, const TensorNorms& norms) {
-    return s.rate / (s.readsUndeclared ? 1 + norms.value : norms.gradient);
+  GRADSTEP_HD static double factor(const S& s, const StepContext& c, const TensorNorms& norms) {
+    if (s.readsUndeclared == 1) return norms.value > 0 ? s.rate / norms.value : 1;  // hides a NaN
+    if (s.readsUndeclared == 2 && !c.firstTime) return norms.direction;
+    if (s.readsUndeclared == 3) return norms.sums[0];
+    return s.rate / norms.gradient;
   }
 
   template <class T>
