@@ -38,6 +38,7 @@ GRADSTEP_HD Out resultAs(Total total) {
 template <class Reducer>
 concept IgnoresRepeats = Reducer::kIgnoresRepeats;
 
+GRADSTEP_CALLS_USER_CODE
 template <class Reducer, class Scale, class... Elements>
 GRADSTEP_HD GRADSTEP_INLINE typename Reducer::Total termOf(const Reducer& reducer,
                                                            [[maybe_unused]] Scale scale,

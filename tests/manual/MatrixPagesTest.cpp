@@ -55,7 +55,7 @@ TEST(Manual, Folds) {
 }
 
 TEST(Manual, PNorms) {
-  const BaseMatrix x = P::filled(8, 27 * 32, 2), dy = P::filled(8, 32, 9), dx = x.clone();
+  const BaseMatrix x = P::filled(8, 864, 2), dy = P::filled(8, 32, 9), dx = x.clone();
   // [p-norms]
   const PNormOptions options{.porder = 3, .axis = 1, .dims = {8, 27, 32}};
   CpuMatrix y(8, 32);                // any matrix with as many elements as pNormShape(x, options)
