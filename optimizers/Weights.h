@@ -77,6 +77,10 @@ struct TensorInfo {
 /// Lists the tensors at `path`, sorted by name. It reads only the files' headers.
 std::vector<TensorInfo> listWeights(const std::filesystem::path& path);
 
+/// Returns the notes of a checkpoint that Optimizer::save wrote. It reads only the header, so use
+/// it for what you need to know before you build the model.
+std::map<std::string, std::string> readNotes(const std::filesystem::path& path);
+
 /// Throws if a save to `path` would fail at its start, and changes nothing. Use it to find a bad
 /// path before training.
 void checkCanSave(const std::filesystem::path& path);

@@ -196,3 +196,11 @@ LoadReport loadCheckpoint(Model& model, const std::filesystem::path& path,
 }
 
 }  // namespace gradstep::detail
+
+std::map<std::string, std::string> gradstep::readNotes(const std::filesystem::path& path) {
+  constexpr std::string_view kName = "readNotes";
+  return detail::reportingMemory(kName, [&] {
+    const detail::SafetensorsFile file(kName, path);
+    return detail::decodeManifest(file.context(), file.metadata()).notes;
+  });
+}

@@ -114,7 +114,7 @@ template <class T>
 void ChunkWorker<T>::sumNorms(const TensorEntry& tensor, size_t chunk, NormSet norms) {
   const Range elements = tensor.elementsOf(chunk);
   const auto sum = [&](unsigned read, const auto& body) {
-    tiles_.forEach(tensor, elements, {read, 0}, body);
+    tiles_.forEach(tensor, elements, {.read = read, .written = 0, .forSums = true}, body);
   };
   SumSquares gradients{};
   SumSquares values{};

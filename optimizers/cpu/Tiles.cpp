@@ -58,6 +58,7 @@ void Tiles<T>::forEach(const TensorEntry& tensor, Range elements, const Use& giv
   use.read &= (1U << tensor.algorithm->operands) - 1;
   use.written &= use.read & tensor.summary.kept;
   const unsigned inPlace = use.read & tensor.summary.plain;
+  const size_t grain = use.forSums ? kConverted : kLanes;
   const bool byRows = tensor.summary.hasGaps || !tensor.blocks.isRegular();
 
   const size_t width = tensor.value().width;
@@ -67,7 +68,7 @@ void Tiles<T>::forEach(const TensorEntry& tensor, Range elements, const Use& giv
     const Range stretch{first, byRows ? atMost((row + 1) * width, elements.end) : elements.end};
     const Place place{first, row, tensor.blocks.blockOf(first)};
     forEachBit(use.read, [&](unsigned i) { cursors_[i] = tensor.operands[i].at(place); });
-    const size_t direct = inPlace == use.read ? stretch.size() / kLanes * kLanes : 0;
+    const size_t direct = inPlace == use.read ? stretch.size() / grain * grain : 0;
     if (direct > 0) useInPlace({first, first + direct}, use, stretch.end == tensor.range.end, body);
     if (direct < stretch.size()) convert(tensor, {first + direct, stretch.end}, use, inPlace, body);
     first = stretch.end;

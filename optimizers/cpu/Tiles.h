@@ -20,6 +20,9 @@ class Tiles {
     size_t longest = kMostElements;
     /// The tensor that is likely to follow, or null.
     const TensorEntry* next = nullptr;
+    /// Cuts a tensor's last tile where a converted tensor's is cut, so that sums over the tiles
+    /// round alike in every storage.
+    bool forSums = false;
   };
 
   explicit Tiles(const Step& step) : step_(step) {}

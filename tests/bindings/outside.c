@@ -224,7 +224,8 @@ static void filesFollowATensorsStrides(const char* directory) {
     OK(gradstep_set_note(saver, "position", "12"));
     OK(gradstep_save(saver, path));
     OK(gradstep_remove(loader, "w"));
-    REFUSED(gradstep_load(loader, path, NULL), "not been added");
+    REFUSED(gradstep_load(loader, path, LIST({"strict", 0})), "add the tensors");
+    OK(gradstep_add_buffer(loader, "mean", &buffer));
     OK(gradstep_load(loader, path, LIST({"strict", 0})));
     OK(gradstep_note(loader, "position", &text));
     CHECK(strcmp(text, "12") == 0);

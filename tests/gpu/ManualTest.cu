@@ -25,6 +25,7 @@ TEST_F(GpuManual, Streams) {
   const size_t height = 2, width = 2;
   const Stream ownStream;
   const cudaStream_t stream = ownStream.get();
+  cudaDeviceSynchronize();  // the work above went on the default stream
   // [streams]
   GpuMatrix borrowed(devicePointer, height, width);  // memory of GPU 0
   const StreamScope scope(stream);  // this thread's work goes on `stream` until the scope ends
@@ -46,6 +47,7 @@ TEST_F(GpuManual, Graphs) {
   optimizer.setSchedule(Schedule::exponential(0.5));
   const Stream ownStream;
   const cudaStream_t stream = ownStream.get();
+  cudaDeviceSynchronize();  // the work above went on the default stream
   // [graphs]
   const StreamScope scope(stream);
   cudaGraph_t graph = nullptr;

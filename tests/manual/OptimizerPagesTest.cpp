@@ -188,6 +188,8 @@ TEST(Manual, BuffersNotesAndLooseLoads) {
   const int64_t position = std::stoll(optimizer.note("position"));
   // [buffers]
   EXPECT_EQ(position, 1234);
+  EXPECT_EQ(readNotes(path).at("position"), "1234");
+  EXPECT_TRUE(refuses([&] { readNotes(directory / "none"); }, {"readNotes", "none"}));
 
   mean.zero();
   optimizer.add("head", P::row({0}), P::row({1}));

@@ -129,6 +129,22 @@ TYPED_TEST(SplitBfloat16, EveryAlgorithmHasTheBitsOfAFloatRun) {
   }
 }
 
+TYPED_TEST(SplitBfloat16, HasTheNormsOfAFloatRunAtEveryLength) {
+  const Place floats{ElementType::kFloat, TypeParam::kPlace.gpu};
+  for (size_t length = 17; length < 1400; length += 53) {
+    const Values start = randomValues(length, length);
+    const AnyMatrix value = floats.matrix(1, length, start);
+    const AnyMatrix grad = floats.matrix(1, length, randomValues(length, 1));
+    Optimizer narrow(Lamb{.learningRate = 0.5}), wide(Lamb{.learningRate = 0.5});
+    wide.add("w", value, grad);
+    narrow.add("w", TypeParam::zeros(1, length), grad);
+    narrow.writeState("w", "master", value);
+    narrow.step();
+    wide.step();
+    EXPECT_TRUE(equals(narrow.readState("w", "master"), valuesOf(value))) << length;
+  }
+}
+
 TYPED_TEST(StochasticRounding, IsUnbiasedInTheValueAndInEachState) {
   constexpr size_t kCount = 1 << 16;
   for (const double rate : {0.001, 0.0302, 0.37}) {

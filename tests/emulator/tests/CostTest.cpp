@@ -90,7 +90,7 @@ TEST(GpuCosts, CautiousStepsTakeTheirLaunchesOnlyWhileTheyAreOn) {
   EXPECT_EQ(launchesWithoutWaiting([&] { optimizer.step(); }), 2U);
 }
 
-TEST(GpuCosts, NorMuonAddsAFixedNumberToMuonsLaunchesAndTwoCopiesForEachTensor) {
+TEST(GpuCosts, NorMuonAddsAFixedNumberToMuonsLaunchesAndOneForEachTensor) {
   for (const size_t tensors : {size_t{2}, size_t{6}}) {
     const auto launchesOf = [tensors](const char* name) {
       Optimizer optimizer(name, 0.1);
@@ -98,7 +98,7 @@ TEST(GpuCosts, NorMuonAddsAFixedNumberToMuonsLaunchesAndTwoCopiesForEachTensor) 
         optimizer.add(std::to_string(i), P::zeros(6, 4), P::filled(6, 4, 1), {.matrices = 2});
       return launchesWithoutWaiting([&] { optimizer.step(); });
     };
-    EXPECT_EQ(launchesOf("normuon"), launchesOf("muon") + 12 + 2 * tensors);
+    EXPECT_EQ(launchesOf("normuon"), launchesOf("muon") + 14 + tensors);
   }
 }
 
