@@ -1,7 +1,7 @@
 #pragma once
 
 // A stand-in for the parts of the CUDA runtime that gradstep uses, so that its real kernels and
-// launch code can be compiled for the host and run there. docs/gpu.md says what it catches.
+// launch code can be compiled for the host and run there. docs/gpu-testing.md has its checks.
 
 #include <bit>
 #include <cstddef>
